@@ -1,0 +1,1 @@
+subdir('dial9')

@@ -1,0 +1,18 @@
+check_dep = dependency('check', required: get_option('tests'))
+pytest = find_program('pytest-3', 'pytest', required: get_option('tests'))
+if not check_dep.found() or not pytest.found()
+  subdir_done()
+endif
+
+test_env = environment({
+  'XTC_TEST_BUILD': meson.project_build_root(),
+  'XTC_TEST_SHARED': meson.project_source_root() / '..' / 'shared',
+  'PYTHONDONTWRITEBYTECODE': '1',
+})
+
+subdir('unit')
+if with_tools
+  subdir('programs')
+  subdir('e2e')
+  subdir('bench')
+endif

@@ -1,0 +1,20 @@
+unit_main = static_library('unit_main', 'main.c', dependencies: check_dep)
+
+# Each test_NAME.c is one Check suite, listed with what it links.
+unit_tests = {}
+
+foreach name, deps : unit_tests
+  test(
+    name,
+    executable(
+      'test_' + name,
+      'test_' + name + '.c',
+      include_directories: src_inc,
+      link_with: unit_main,
+      dependencies: [check_dep, deps],
+    ),
+    suite: 'unit',
+    env: test_env,
+    timeout: 300,
+  )
+endforeach
