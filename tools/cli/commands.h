@@ -1,0 +1,15 @@
+/* The subcommands, in the order of --help. NAME.c defines `const struct cli_command cmd_NAME`. */
+#ifndef XT_CLI_COMMANDS_H
+#define XT_CLI_COMMANDS_H
+
+#include "cli.h"
+
+/* clang-format off */
+#define CLI_COMMANDS(X) \
+	/* the end */
+/* clang-format on */
+
+#define CLI_DECLARE(name) extern const struct cli_command cmd_##name;
+CLI_COMMANDS(CLI_DECLARE)
+
+#endif

@@ -1,0 +1,194 @@
+#include "text.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#define MAX_COLUMNS 120 /* at four bytes each, they fit a struct text */
+
+size_t text_decode_utf8(const char *bytes, size_t length, uint32_t *code)
+{
+	static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+	const unsigned char *at = (const unsigned char *)bytes;
+
+	*code = at[0];
+	if (at[0] < 0x80)
+		return 1;
+	size_t size = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
+	if (at[0] < 0xc0 || at[0] > 0xf4 || size > length)
+		return 0;
+	*code &= 0x7fU >> size;
+	for (size_t i = 1; i < size; i++) {
+		if ((at[i] & 0xc0) != 0x80)
+			return 0;
+		*code = *code << 6 | (at[i] & 0x3f);
+	}
+	bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+	return *code < smallest[size] || *code > 0x10ffff || surrogate ? 0 : size;
+}
+
+bool text_is_unsafe(uint32_t code)
+{
+	return code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x061c || code == 0x200e ||
+	       code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
+	       (code >= 0x2066 && code <= 0x2069);
+}
+
+/* One character as it is shown. */
+struct glyph {
+	char shown[12];
+	size_t source_bytes, columns;
+};
+
+static struct glyph glyph_at(const char *bytes, size_t length)
+{
+	uint32_t code;
+	size_t size = text_decode_utf8(bytes, length, &code);
+	struct glyph glyph = {.source_bytes = size ? size : 1, .columns = 1};
+
+	if (size && !text_is_unsafe(code))
+		memcpy(glyph.shown, bytes, size);
+	else if (size > 1)
+		glyph.columns = (size_t)sprintf(glyph.shown, "\\u%04" PRIx32, code);
+	else
+		glyph.columns = (size_t)sprintf(glyph.shown, "\\x%02x", (unsigned char)bytes[0]);
+	return glyph;
+}
+
+void text_write(FILE *out, const char *bytes, size_t length)
+{
+	for (size_t at = 0; at < length;) {
+		size_t plain = at;
+		while (plain < length && bytes[plain] >= ' ' && bytes[plain] <= '~')
+			plain++;
+		fwrite(bytes + at, 1, plain - at, out);
+		if (plain == length)
+			break;
+		struct glyph glyph = glyph_at(bytes + plain, length - plain);
+		fputs(glyph.shown, out);
+		at = plain + glyph.source_bytes;
+	}
+}
+
+struct text text_safe(const char *string, size_t columns)
+{
+	struct text text = {""};
+	size_t length = strlen(string), total = 0;
+	struct glyph glyph;
+
+	columns = columns > MAX_COLUMNS ? MAX_COLUMNS : columns < 8 ? 8 : columns;
+	for (size_t at = 0; at < length; at += glyph.source_bytes) {
+		glyph = glyph_at(string + at, length - at);
+		total += glyph.columns;
+	}
+	/* Paths and symbols say most at their end, so the tail gets the larger share. */
+	size_t head = total <= columns ? total : (columns - 3) / 3;
+	size_t tail = total <= columns ? total : total - (columns - 3 - head);
+	char *next = text.s;
+	bool cut = false;
+	for (size_t at = 0, column = 0; at < length; at += glyph.source_bytes) {
+		glyph = glyph_at(string + at, length - at);
+		if (column + glyph.columns <= head || column >= tail) {
+			next = stpcpy(next, glyph.shown);
+		} else if (!cut) {
+			next = stpcpy(next, "...");
+			cut = true;
+		}
+		column += glyph.columns;
+	}
+	return text;
+}
+
+void text_write_shell_word(FILE *out, const char *word)
+{
+	static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+				    "0123456789_-+=.,:/@%";
+	size_t length = strlen(word);
+	bool printable = true;
+
+	if (length && strspn(word, plain) == length) {
+		fputs(word, out);
+		return;
+	}
+	for (size_t at = 0, size; printable && at < length; at += size) {
+		uint32_t code;
+		size = text_decode_utf8(word + at, length - at, &code);
+		printable = size && !text_is_unsafe(code);
+	}
+	fputs(printable ? "'" : "$'", out);
+	for (const unsigned char *at = (const unsigned char *)word; *at; at++) {
+		if (!printable && (*at < ' ' || *at > '~' || *at == '\'' || *at == '\\'))
+			fprintf(out, "\\x%02x", *at);
+		else if (*at == '\'')
+			fputs("'\\''", out);
+		else
+			fputc(*at, out);
+	}
+	fputc('\'', out);
+}
+
+struct text text_duration(uint64_t ns)
+{
+	static const char *const units[] = {"us", "ms", "s"};
+	struct text text;
+	double value = (double)ns / 1e3;
+	size_t unit = 0;
+
+	for (; value >= 999.95 && unit < 2; unit++)
+		value /= 1e3;
+	if (ns < 1000)
+		sprintf(text.s, "%" PRIu64 " ns", ns);
+	else
+		sprintf(text.s, "%.*f %s", value < 99.995 ? 2 : 1, value, units[unit]);
+	return text;
+}
+
+struct text text_count(uint64_t count)
+{
+	struct text text = {""};
+	char digits[24];
+	int length = sprintf(digits, "%" PRIu64, count);
+	char *next = text.s;
+
+	for (int i = 0; i < length; i++) {
+		if (i && (length - i) % 3 == 0)
+			*next++ = ',';
+		*next++ = digits[i];
+	}
+	return text;
+}
+
+struct text text_bytes(uint64_t bytes)
+{
+	static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+	struct text text;
+	double value = (double)bytes;
+	size_t unit = 0;
+
+	for (; value >= 1024 && unit < 4; unit++)
+		value /= 1024;
+	sprintf(text.s, "%.*f %s", unit ? 1 : 0, value, units[unit]);
+	return text;
+}
+
+struct text text_plural(uint64_t count, const char *noun)
+{
+	struct text text = text_count(count);
+	size_t used = strlen(text.s);
+	const char *ending = count == 1 ? "" : noun[strlen(noun) - 1] == 's' ? "es" : "s";
+
+	snprintf(text.s + used, sizeof(text.s) - used, " %s%s", noun, ending);
+	return text;
+}
+
+struct text text_wall_time(uint64_t unix_ns)
+{
+	struct text text;
+	time_t seconds = (time_t)(unix_ns / 1000000000);
+	struct tm parts;
+
+	gmtime_r(&seconds, &parts);
+	size_t used = strftime(text.s, sizeof(text.s), "%Y-%m-%dT%H:%M:%S", &parts);
+	sprintf(text.s + used, ".%06" PRIu64 "Z", unix_ns % 1000000000 / 1000);
+	return text;
+}
