@@ -1,1 +1,5 @@
 subdir('dial9')
+if with_tools
+  subdir('trace')
+  subdir('analysis')
+endif

@@ -1,5 +1,7 @@
 # Each test_NAME.py is one Meson test.
-e2e_tests = []
+e2e_tests = [
+  'real_traces',
+]
 
 foreach name : e2e_tests
   test(

@@ -6,6 +6,8 @@
 
 /* clang-format off */
 #define CLI_COMMANDS(X) \
+	X(analyze) \
+	X(events) \
 	/* the end */
 /* clang-format on */
 

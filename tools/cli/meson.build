@@ -1,10 +1,21 @@
 cli_sources = files(
+  'analyze.c',
+  'event_line.c',
+  'events.c',
+  'json.c',
   'main.c',
   'messages.c',
   'options.c',
+  'reading.c',
+  'section_coverage.c',
+  'section_polls.c',
+  'section_stacks.c',
+  'section_tasks.c',
+  'sections.c',
   'text.c',
+  'times.c',
 )
-cli_deps = [jansson_dep]
+cli_deps = [analysis_dep, jansson_dep]
 
 xtc_tail_exe = executable(
   'xtc-tail',

@@ -1,0 +1,65 @@
+#include "filter.h"
+
+#include <fnmatch.h>
+
+static void on_process(void *self, const struct trace_process *process)
+{
+	struct filter *filter = self;
+
+	filter->from_ns = 0;
+	filter->to_ns = UINT64_MAX;
+	if ((filter->from.given && !trace_time_ns(process, filter->from, &filter->from_ns)) ||
+	    (filter->to.given && !trace_time_ns(process, filter->to, &filter->to_ns))) {
+		filter->lacked_clock = true;
+		filter->from_ns = UINT64_MAX;
+		filter->to_ns = 0;
+	}
+}
+
+void filter_observe(struct filter *filter, struct trace *trace)
+{
+	struct trace_hooks hooks = {
+		.process_begin = on_process,
+		.needs_origin = filter->from.given || filter->to.given,
+	};
+
+	trace_observe(trace, &hooks, filter);
+}
+
+static bool in_window(const struct filter *filter, uint64_t time_ns)
+{
+	return time_ns >= filter->from_ns && time_ns <= filter->to_ns;
+}
+
+bool filter_passes(const struct filter *filter, uint64_t time_ns, uint64_t worker, uint64_t task)
+{
+	return in_window(filter, time_ns) && (!filter->by_worker || worker == filter->worker) &&
+	       (!filter->by_task || task == filter->task);
+}
+
+static bool concerns_task(const struct trace_event *event, uint64_t task)
+{
+	if (event_owning_task(event) == task)
+		return true;
+	if (event->type->kind == EVENT_WAKE)
+		return event_number(event, SLOT_WAKER) == task;
+	return task && event->type->kind == EVENT_CUSTOM &&
+	       event_field_number(event, "to_task_id") == task;
+}
+
+static bool name_fits(const char *name, const char *wanted)
+{
+	return strcasestr(name, wanted) || fnmatch(wanted, name, FNM_CASEFOLD) == 0;
+}
+
+bool filter_passes_event(const struct filter *filter, const struct trace_event *event)
+{
+	if ((filter->from.given || filter->to.given) &&
+	    !event_time_is_monotonic(event->type->kind, event->time_ns))
+		return false;
+	return in_window(filter, event->time_ns) &&
+	       (!filter->by_worker || event_owning_worker(event) == filter->worker) &&
+	       (!filter->by_task || concerns_task(event, filter->task)) &&
+	       (!filter->name || name_fits(event->type->name, filter->name)) &&
+	       (!filter->field.name || event_matches(event, &filter->field));
+}

@@ -1,0 +1,27 @@
+/* Which events, polls or delays a user asked for. All zeros lets everything through. */
+#ifndef XT_ANALYSIS_FILTER_H
+#define XT_ANALYSIS_FILTER_H
+
+#include "trace/trace.h"
+
+struct filter {
+	bool by_task, by_worker;
+	uint64_t task, worker;
+	const char *name; /* part of an event's name, in any case; or a pattern with * ? [ ] */
+	struct trace_field field;
+	struct trace_time from, to; /* both inclusive */
+
+	/* A process was left out because it has no wall clock to compare the times with. */
+	bool lacked_clock;
+
+	/* Private. */
+	uint64_t from_ns, to_ns;
+};
+
+/* Call it before the observers that use the filter are added. */
+void filter_observe(struct filter *filter, struct trace *trace);
+bool filter_passes(const struct filter *filter, uint64_t time_ns, uint64_t worker, uint64_t task);
+/* A task also matches as the waker or the receiver. */
+bool filter_passes_event(const struct filter *filter, const struct trace_event *event);
+
+#endif

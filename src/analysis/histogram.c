@@ -1,0 +1,76 @@
+#include "histogram.h"
+
+#include <string.h>
+
+#define EXACT_VALUES 512
+#define COLUMN_BITS 7
+#define COLUMNS (1U << COLUMN_BITS)
+#define ROWS (64 - COLUMN_BITS + 1)
+
+/* Rows 0 and 1 count single values. Each row after that has buckets twice as wide. */
+static void count_value(uint64_t **rows, uint64_t value)
+{
+	unsigned row = value < COLUMNS ? 0 : 64 - COLUMN_BITS - (unsigned)__builtin_clzll(value);
+
+	if (!rows[row])
+		rows[row] = mem_zeroed(COLUMNS, sizeof(uint64_t));
+	rows[row][(row ? value >> (row - 1) : value) % COLUMNS]++;
+}
+
+static uint64_t bucket_top(unsigned row, uint64_t column)
+{
+	return row ? ((COLUMNS + column + 1) << (row - 1)) - 1 : column;
+}
+
+void histogram_add(struct histogram *histogram, uint64_t value)
+{
+	histogram->count++;
+	if (__builtin_add_overflow(histogram->total, value, &histogram->total))
+		histogram->total = UINT64_MAX;
+	histogram->max = value > histogram->max ? value : histogram->max;
+	if (histogram->count <= EXACT_VALUES) {
+		*VEC_PUSH(histogram->values) = value;
+		return;
+	}
+	if (!histogram->rows) {
+		histogram->rows = mem_zeroed(ROWS, sizeof(*histogram->rows));
+		VEC_FOR (earlier, histogram->values)
+			count_value(histogram->rows, *earlier);
+		free(histogram->values.items);
+		memset(&histogram->values, 0, sizeof(histogram->values));
+	}
+	count_value(histogram->rows, value);
+}
+
+static int value_order(const void *a, const void *b)
+{
+	return ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+uint64_t histogram_percentile(const struct histogram *histogram, double percent)
+{
+	uint64_t rank = (uint64_t)((double)histogram->count * percent / 100);
+
+	if (rank + 1 >= histogram->count)
+		return histogram->max;
+	if (!histogram->rows) {
+		VEC_SORT(histogram->values, value_order);
+		return histogram->values.items[rank];
+	}
+	for (unsigned row = 0; row < ROWS; row++)
+		for (unsigned column = 0; histogram->rows[row] && column < COLUMNS; column++) {
+			uint64_t here = histogram->rows[row][column], top = bucket_top(row, column);
+			if (rank < here)
+				return top < histogram->max ? top : histogram->max;
+			rank -= here;
+		}
+	return histogram->max;
+}
+
+void histogram_free(struct histogram *histogram)
+{
+	for (unsigned row = 0; histogram->rows && row < ROWS; row++)
+		free(histogram->rows[row]);
+	free(histogram->rows);
+	free(histogram->values.items);
+}

@@ -1,0 +1,23 @@
+/* Durations. Percentiles are exact up to 512 values, and beyond that at most 1/128 too high. */
+#ifndef XT_ANALYSIS_HISTOGRAM_H
+#define XT_ANALYSIS_HISTOGRAM_H
+
+#include <stdint.h>
+
+#include "trace/mem.h"
+
+/* All zeros is empty. */
+struct histogram {
+	uint64_t count, total, max;
+
+	/* Private. */
+	VEC(uint64_t) values;
+	uint64_t **rows; /* one for each power of two, allocated on use */
+};
+
+void histogram_add(struct histogram *histogram, uint64_t value);
+/* The sorted value at floor(count * percent / 100), as in dial9; 0 if there are none. */
+uint64_t histogram_percentile(const struct histogram *histogram, double percent);
+void histogram_free(struct histogram *histogram);
+
+#endif

@@ -1,0 +1,23 @@
+analysis_dep = declare_dependency(
+  link_with: static_library(
+    'analysis',
+    'census.c',
+    'coverage.c',
+    'delays.c',
+    'filter.c',
+    'heap.c',
+    'histogram.c',
+    'overview.c',
+    'polls.c',
+    'queues.c',
+    'samples.c',
+    'setup.c',
+    'spans.c',
+    'stack_groups.c',
+    'tasks.c',
+    'workers.c',
+    dependencies: [trace_dep, m_dep],
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: trace_dep,
+)

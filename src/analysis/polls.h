@@ -1,0 +1,33 @@
+/* Which polls were long, and where does poll time go? */
+#ifndef XT_ANALYSIS_POLLS_H
+#define XT_ANALYSIS_POLLS_H
+
+#include "analysis.h"
+
+struct long_poll {
+	const struct trace_process *process;
+	uint64_t worker;
+	uint64_t duration_ns;   /* at least this, unless it finished */
+	struct trace_poll poll; /* without its worker, which does not last */
+};
+
+struct poll_location {
+	const char *location;
+	struct histogram durations;
+};
+
+struct polls {
+	struct histogram durations; /* of the finished ones, like every statistic */
+	uint64_t open, unended;
+	uint64_t long_count;           /* finished, and over LONG_NS */
+	uint64_t hung_count;           /* still open, and over LONG_NS */
+	VEC(struct long_poll) longest; /* over LONG_NS, in any state; worst first */
+	VEC(struct long_poll) hung;    /* those still open, which finished ones cannot crowd out */
+	VEC(struct poll_location) locations; /* most time first */
+
+	struct row_index index;
+};
+
+ANALYSIS_DECLARE(polls);
+
+#endif

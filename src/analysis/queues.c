@@ -1,0 +1,58 @@
+#include "queues.h"
+
+static void on_event(void *self, const struct trace_event *event)
+{
+	struct queues *queues = self;
+	uint64_t depth = event_number(event, SLOT_QUEUE);
+
+	if (event->type->kind == EVENT_QUEUE_SAMPLE) {
+		queues->sampled.samples++;
+		queues->sampled.total += (double)depth;
+		queues->sampled.max = trace_max(queues->sampled.max, depth);
+	} else if (event->type->kind == EVENT_RUNTIME_METRICS) {
+		/* The runtimes of one cycle share a timestamp. */
+		bool same_cycle = queues->metered.samples && event->time_ns == queues->cycle_ns;
+		queues->cycle_ns = event->time_ns;
+		queues->cycle_depth = depth + (same_cycle ? queues->cycle_depth : 0);
+		queues->metered.samples += !same_cycle;
+		queues->metered.total += (double)depth;
+		queues->metered.max = trace_max(queues->metered.max, queues->cycle_depth);
+	} else {
+		queues->local_max = trace_max(queues->local_max, depth);
+	}
+}
+
+static void on_process_end(void *self, const struct trace_process *process)
+{
+	struct queues *queues = self;
+	struct queue_depths best = queues->metered.samples ? queues->metered : queues->sampled;
+
+	(void)process;
+	queues->global.samples += best.samples;
+	queues->global.total += best.total;
+	queues->global.max = trace_max(queues->global.max, best.max);
+	queues->sampled = queues->metered = (struct queue_depths){0};
+}
+
+void queues_observe(struct queues *self, struct trace *trace)
+{
+	static const struct trace_hooks hooks = {
+		.process_end = on_process_end,
+		.event = on_event,
+		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS) |
+			       EVENT_BIT(EVENT_POLL_START) | EVENT_BIT(EVENT_PARK) |
+			       EVENT_BIT(EVENT_UNPARK),
+	};
+
+	trace_observe(trace, &hooks, self);
+}
+
+void queues_finish(struct queues *self)
+{
+	self->global_mean = self->global.total / (double)trace_max(self->global.samples, 1);
+}
+
+void queues_free(struct queues *self)
+{
+	(void)self;
+}

@@ -1,0 +1,24 @@
+/* How deep did the run queues get? */
+#ifndef XT_ANALYSIS_QUEUES_H
+#define XT_ANALYSIS_QUEUES_H
+
+#include "analysis.h"
+
+struct queue_depths {
+	uint64_t samples, max;
+	double total;
+};
+
+struct queues {
+	struct queue_depths global; /* a process's runtimes are summed */
+	double global_mean;
+	uint64_t local_max; /* one byte on the wire, so it can have wrapped */
+
+	/* Of the current process. Runtime metrics replace the older queue samples. */
+	struct queue_depths sampled, metered;
+	uint64_t cycle_ns, cycle_depth;
+};
+
+ANALYSIS_DECLARE(queues);
+
+#endif

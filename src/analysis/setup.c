@@ -1,0 +1,227 @@
+#include <inttypes.h>
+
+#include "overview.h"
+
+#define ENOUGH_SAMPLES 10 /* dial9's thresholds, like the others here */
+#define ENOUGH_UNPARKS 10
+
+#define SAY(overview, ...) intern_format(trace_strings((overview)->trace), __VA_ARGS__)
+
+const char *severity_name(enum severity severity)
+{
+	static const char *const names[] = {"info", "warning", "critical"};
+
+	return names[severity];
+}
+
+static uint64_t metadata_total(const struct overview *overview, const char *key)
+{
+	uint64_t total = 0;
+
+	VEC_FOR (process, trace_inputs(overview->trace)->processes)
+		total += trace_metadata_number(*process, key);
+	return total;
+}
+
+static bool any_metadata_is(const struct overview *overview, const char *key, const char *wanted)
+{
+	VEC_FOR (process, trace_inputs(overview->trace)->processes) {
+		const char *value = trace_metadata(*process, key);
+		if (value && strcmp(value, wanted) == 0)
+			return true;
+	}
+	return false;
+}
+
+const char *setup_why_empty(struct trace *trace)
+{
+	const char *why = "its files hold no events";
+
+	VEC_FOR (process, trace_inputs(trace)->processes) {
+		const char *ever = trace_metadata(*process, "xtc.sources_ever");
+		const char *now = trace_metadata(*process, "xtc.sources");
+		if (!ever)
+			continue;
+		if (!ever[0])
+			why = "recording was never switched on";
+		else if (!strstr(ever, "sched"))
+			return intern_format(trace_strings(trace),
+					     "scheduler events were never switched on, only %.100s",
+					     ever);
+		else if (trace_metadata_number(*process, "xtc.segment") >= (*process)->segments)
+			return "nothing was recorded since the spill before these";
+		else if (now && !now[0])
+			return "recording had been switched off, and held nothing from when it was "
+			       "on";
+		else
+			return "recording was on, but no thread reported scheduler events";
+	}
+	return why;
+}
+
+static const char *empty_trace(const struct overview *overview)
+{
+	return overview->census.activity
+		       ? NULL
+		       : SAY(overview, "The trace is empty: %s.", setup_why_empty(overview->trace));
+}
+
+static const char *no_workers(const struct overview *overview)
+{
+	return overview->census.activity && !overview->workers.rows.count
+		       ? "No worker polled or parked, so nothing can be said of stalls or delays."
+		       : NULL;
+}
+
+static const char *lost_events(const struct overview *overview)
+{
+	const struct coverage *coverage = &overview->coverage;
+
+	if (!coverage->lost_events)
+		return NULL;
+	return SAY(overview,
+		   "%" PRIu64 " events were lost: %" PRIu64
+		   " overwritten or in no segment here, %" PRIu64 " refused by the recorder.",
+		   coverage->lost_events, coverage->missing_events, coverage->refused_events);
+}
+
+static const char *damaged_file(const struct overview *overview)
+{
+	return overview->coverage.truncated
+		       ? "A file is cut short or corrupt. What it lost can hide "
+			 "a stall, or make a delay look longer."
+		       : NULL;
+}
+
+static const char *skipped_files(const struct overview *overview)
+{
+	size_t count = overview->coverage.skipped_files;
+
+	return count ? SAY(overview, "%zu %s not read.", count,
+			   count == 1 ? "file was" : "files were")
+		     : NULL;
+}
+
+static const char *incomplete_file(const struct overview *overview)
+{
+	size_t count = overview->coverage.incomplete_segments;
+
+	return count && !overview->coverage.lost_events
+		       ? SAY(overview, "The writer marked %zu of the segments as incomplete.",
+			     count)
+		       : NULL;
+}
+
+static const char *table_overflow(const struct overview *overview)
+{
+	uint64_t names = metadata_total(overview, "xtc.overflow.names");
+	uint64_t tasks = metadata_total(overview, "xtc.overflow.tasks");
+	uint64_t fields = metadata_total(overview, "xtc.overflow.fields");
+
+	if (!(names | tasks | fields))
+		return NULL;
+	return SAY(overview,
+		   "The recorder had no room for %" PRIu64 " names, %" PRIu64
+		   " in-flight entries and the fields of %" PRIu64 " events.",
+		   names, tasks, fields);
+}
+
+static const char *missing_frame_pointers(const struct overview *overview)
+{
+	const struct samples *samples = &overview->samples;
+
+	if (samples->on_cpu <= ENOUGH_SAMPLES || samples->addresses >= 3 * samples->on_cpu)
+		return NULL;
+	return SAY(overview, "CPU stacks are only %.1f frames deep on average.",
+		   (double)samples->addresses / (double)samples->on_cpu);
+}
+
+static const char *missing_wake_events(const struct overview *overview)
+{
+	const uint64_t *kinds = overview->census.by_kind;
+
+	return kinds[EVENT_SPAWN] && !kinds[EVENT_WAKE]
+		       ? "Tasks were spawned but no wake was recorded, so scheduling delay is "
+			 "unknown."
+		       : NULL;
+}
+
+static const char *missing_debug_symbols(const struct overview *overview)
+{
+	const struct samples *samples = &overview->samples;
+
+	if (samples->with_addresses <= ENOUGH_SAMPLES || samples->located_frames ||
+	    10 * samples->named_frames >= samples->frames)
+		return NULL;
+	return SAY(overview, "Only %" PRIu64 " of %" PRIu64 " sampled frames have a name.",
+		   samples->named_frames, samples->frames);
+}
+
+static const char *no_scheduling_events(const struct overview *overview)
+{
+	return overview->samples.on_cpu && !overview->samples.off_cpu
+		       ? "There are on-CPU samples but no off-CPU ones, so blocking has no stacks."
+		       : NULL;
+}
+
+static const char *no_tokio_unstable(const struct overview *overview)
+{
+	return any_metadata_is(overview, "tokio.unstable", "false")
+		       ? "The program was built without tokio_unstable, so most polls are not "
+			 "recorded."
+		       : NULL;
+}
+
+static const char *no_task_polls(const struct overview *overview)
+{
+	const uint64_t *kinds = overview->census.by_kind;
+
+	return kinds[EVENT_UNPARK] > ENOUGH_UNPARKS && !kinds[EVENT_POLL_START] &&
+			       !no_tokio_unstable(overview)
+		       ? "Workers woke up, but no poll was recorded."
+		       : NULL;
+}
+
+/* Worst first. A check returns its message, or NULL if all is well. */
+static const struct {
+	const char *name;
+	enum severity severity;
+	const char *(*check)(const struct overview *overview);
+	const char *fix;
+} checks[] = {
+	{"empty-trace", SEVERITY_CRITICAL, empty_trace,
+	 "Run a program that calls the hooks with XTC_TAIL_ENABLE=1, or any other under "
+	 "'xtc-tail record'."},
+	{"missing-frame-pointers", SEVERITY_CRITICAL, missing_frame_pointers,
+	 "dial9's sampler needs a build with frame pointers."},
+	{"no-workers", SEVERITY_WARNING, no_workers,
+	 "Switch on the sched source, and have the scheduler report its workers."},
+	{"lost-events", SEVERITY_WARNING, lost_events,
+	 "Give every segment; raise XTC_TAIL_RING or XTC_TAIL_MEMORY, or spill more often."},
+	{"damaged-file", SEVERITY_WARNING, damaged_file, "Copy the file again, once it is whole."},
+	{"skipped-files", SEVERITY_WARNING, skipped_files, "The warnings on stderr say why."},
+	{"incomplete-file", SEVERITY_WARNING, incomplete_file,
+	 "Give the segments before and after them too."},
+	{"missing-wake-events", SEVERITY_WARNING, missing_wake_events,
+	 "Have the scheduler report wakes; with dial9, spawn through its handle."},
+	{"missing-debug-symbols", SEVERITY_WARNING, missing_debug_symbols,
+	 "Record a binary that keeps its symbols."},
+	{"no-tokio-unstable", SEVERITY_WARNING, no_tokio_unstable,
+	 "Build with --cfg tokio_unstable."},
+	{"no-task-polls", SEVERITY_WARNING, no_task_polls,
+	 "Have the scheduler report when each task runs."},
+	{"table-overflow", SEVERITY_INFO, table_overflow,
+	 "Put what varies in fields, not in names; raise XTC_TAIL_MEMORY for more tasks."},
+	{"no-scheduling-events", SEVERITY_INFO, no_scheduling_events,
+	 "Record with off-CPU sampling on."},
+};
+
+void setup_check(struct setup *setup, const struct overview *overview)
+{
+	for (size_t i = 0; i < sizeof(checks) / sizeof(*checks); i++) {
+		const char *message = checks[i].check(overview);
+		if (message)
+			*VEC_PUSH(setup->findings) = (struct finding){
+				checks[i].name, checks[i].severity, message, checks[i].fix};
+	}
+}

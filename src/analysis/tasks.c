@@ -1,0 +1,106 @@
+#include "tasks.h"
+
+static struct task_location *row_of(struct tasks *tasks, const struct trace_task *task)
+{
+	struct task_location *row = ROW_FOR(tasks->locations, tasks->index, task->location);
+
+	row->location = task->location;
+	return row;
+}
+
+static void on_spawn(void *self, const struct trace_task *task)
+{
+	struct tasks *tasks = self;
+
+	tasks->adopted += task->adopted;
+	tasks->spawned += !task->adopted;
+	tasks->peak_alive = trace_max(tasks->peak_alive, ++tasks->alive);
+	row_of(tasks, task)->spawned++;
+}
+
+static void on_task_end(void *self, const struct trace_task *task)
+{
+	struct tasks *tasks = self;
+
+	tasks->ended++;
+	if (task->spawn_seen) {
+		tasks->alive--;
+		row_of(tasks, task)->ended++;
+	}
+}
+
+static void on_runtime_report(void *self, const struct trace_event *event)
+{
+	struct tasks *tasks = self;
+
+	if (!event_has(event, SLOT_LIVE_TASKS))
+		return;
+	bool same_cycle = tasks->has_report && event->time_ns == tasks->reported_ns &&
+			  event->type->kind == EVENT_RUNTIME_METRICS;
+	tasks->reported = event_number(event, SLOT_LIVE_TASKS) + (same_cycle ? tasks->reported : 0);
+	tasks->reported_ns = event->time_ns;
+	tasks->has_report = true;
+	tasks->peak_alive = trace_max(tasks->peak_alive, tasks->reported);
+}
+
+static int oldest_first(const void *left, const void *right)
+{
+	const struct waiting_task *a = left, *b = right;
+
+	return a->age_ns != b->age_ns ? ORDER(b->age_ns, a->age_ns)
+				      : ORDER(a->task.task, b->task.task);
+}
+
+static void on_process_end(void *self, const struct trace_process *process)
+{
+	struct tasks *tasks = self;
+	uint64_t alive = tasks->has_report ? tasks->reported : tasks->alive;
+
+	if (trace_metadata(process, "xtc.live_tasks"))
+		alive = trace_metadata_number(process, "xtc.live_tasks");
+	tasks->alive_at_end += alive;
+	tasks->peak_alive = trace_max(tasks->peak_alive, alive);
+	tasks->alive = 0;
+	tasks->has_report = false;
+	VEC_FOR (live, process->live_tasks) {
+		struct waiting_task waiting = {process, *live,
+					       trace_elapsed(live->since_ns, live->seen_ns)};
+		/* One not seen since recording came back on has no age to speak of. */
+		if (strcmp(live->stage, "unknown") != 0)
+			WORST_ADD(tasks->oldest, waiting, oldest_first);
+	}
+}
+
+void tasks_observe(struct tasks *self, struct trace *trace)
+{
+	static const struct trace_hooks hooks = {
+		.spawn = on_spawn,
+		.task_end = on_task_end,
+		.process_end = on_process_end,
+		.event = on_runtime_report,
+		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS),
+	};
+
+	trace_observe(trace, &hooks, self);
+}
+
+static int most_first(const void *left, const void *right)
+{
+	const struct task_location *a = left, *b = right;
+
+	return a->spawned != b->spawned ? ORDER(b->spawned, a->spawned)
+					: strcmp(a->location, b->location);
+}
+
+void tasks_finish(struct tasks *self)
+{
+	VEC_SORT(self->locations, most_first);
+	WORST_FINISH(self->oldest, oldest_first);
+}
+
+void tasks_free(struct tasks *self)
+{
+	free(self->locations.items);
+	free(self->oldest.items);
+	free(self->index.by_id.items);
+}

@@ -1,0 +1,78 @@
+#include "workers.h"
+
+static struct worker_row *row_of(struct workers *workers, const struct trace_worker *worker)
+{
+	return VEC_AT(workers->rows, worker->index);
+}
+
+static void on_poll(void *self, const struct trace_poll *poll)
+{
+	struct worker_row *row = row_of(self, poll->worker);
+
+	if (poll->state == TRACE_POLL_FINISHED) {
+		row->polls++;
+		row->poll_ns += poll->end_ns - poll->start_ns;
+	}
+	row->open_polls += poll->state == TRACE_POLL_OPEN;
+	row->unended_polls += poll->state == TRACE_POLL_END_MISSING;
+}
+
+static void on_parked(void *self, const struct trace_period *park)
+{
+	struct worker_row *row = row_of(self, park->worker);
+
+	row->parks++;
+	row->parked_ns += park->end_ns - park->start_ns;
+	row->max_sched_wait_ns = trace_max(row->max_sched_wait_ns, park->sched_wait_ns);
+}
+
+static void on_active(void *self, const struct trace_period *period)
+{
+	struct worker_row *row = row_of(self, period->worker);
+	uint64_t wall_ns = period->end_ns - period->start_ns;
+
+	row->active_ns += wall_ns;
+	if (period->has_cpu) {
+		row->cpu_periods++;
+		row->cpu_ratio +=
+			period->cpu_ns >= wall_ns ? 1 : (double)period->cpu_ns / (double)wall_ns;
+	}
+}
+
+static void on_worker_end(void *self, const struct trace_worker *worker)
+{
+	row_of(self, worker)->worker = *worker;
+}
+
+void workers_observe(struct workers *self, struct trace *trace)
+{
+	static const struct trace_hooks hooks = {.poll = on_poll,
+						 .parked = on_parked,
+						 .active = on_active,
+						 .worker_end = on_worker_end};
+
+	trace_observe(trace, &hooks, self);
+}
+
+static int worker_order(const void *left, const void *right)
+{
+	const struct trace_worker *a = left, *b = right;
+
+	return a->process != b->process ? ORDER(a->process->index, b->process->index)
+					: ORDER(a->id, b->id);
+}
+
+void workers_finish(struct workers *self)
+{
+	VEC_FOR (row, self->rows) {
+		double known_ns = (double)row->active_ns + (double)row->parked_ns;
+		row->utilization = known_ns > 0 ? (double)row->active_ns / known_ns : 0;
+		row->cpu_ratio /= (double)trace_max(row->cpu_periods, 1);
+	}
+	VEC_SORT(self->rows, worker_order);
+}
+
+void workers_free(struct workers *self)
+{
+	free(self->rows.items);
+}

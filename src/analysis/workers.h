@@ -1,0 +1,25 @@
+/* How busy was each worker? */
+#ifndef XT_ANALYSIS_WORKERS_H
+#define XT_ANALYSIS_WORKERS_H
+
+#include "analysis.h"
+
+struct worker_row {
+	struct trace_worker worker;
+	uint64_t polls; /* finished */
+	uint64_t open_polls, unended_polls, parks;
+	uint64_t poll_ns, active_ns, parked_ns;
+	uint64_t max_sched_wait_ns;
+	double utilization; /* active time over active and parked time; 0 with neither */
+	/* The mean over active periods of CPU time over wall time, if there are `cpu_periods`. */
+	double cpu_ratio;
+	uint64_t cpu_periods;
+};
+
+struct workers {
+	VEC(struct worker_row) rows; /* by process, then id */
+};
+
+ANALYSIS_DECLARE(workers);
+
+#endif

@@ -1,0 +1,283 @@
+#include "input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "trace.h"
+
+#define CHUNK_BYTES (64U << 10)
+#define FIRST_BYTES (4U << 10) /* a file that is no trace costs no more than this */
+/* Traces inflate about fourfold. Far past that, find the size before paying for it in memory. */
+#define SUSPECT_BYTES (32U << 20)
+#define SUSPECT_RATIO 30
+
+struct format {
+	const char *magic;
+	size_t magic_bytes;
+	const char *refusal; /* NULL if it can be read */
+	/* Replaces a whole file's bytes with dial9's, or sets the fault. NULL for dial9 itself. */
+	bool (*convert)(struct input *input);
+};
+
+static const struct format formats[] = {
+	{"TRC", 4},
+	{"TOKIOTRC", 8,
+	 "it has the TOKIOTRC format, which dial9 gave up in March 2026; only dial9's TRC format "
+	 "can be read"},
+	{"LCTX", 4, "it is an XTCL dump, which this version cannot read"},
+	{"\177ELF", 4, "not a trace: it is a program or a core dump"},
+};
+
+struct reading {
+	struct input *input;
+	int fd;
+	uint64_t file_bytes, max_bytes, head_bytes;
+	bool usable, at_end;
+	z_stream zlib;
+	bool zlib_ready, between_members;
+	uint64_t offset; /* in the file, of the end of `packed` */
+	uint8_t packed[CHUNK_BYTES];
+};
+
+__attribute__((format(printf, 2, 3))) static bool fault(struct reading *r, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (!r->input->fault[0])
+		vsnprintf(r->input->fault, sizeof(r->input->fault), format, args);
+	va_end(args);
+	r->at_end = true;
+	return false;
+}
+
+/* Comes up short only at the end of the file. */
+static size_t read_fully(struct reading *r, uint8_t *into, size_t wanted)
+{
+	size_t done = 0;
+
+	while (done < wanted) {
+		ssize_t got = read(r->fd, into + done, wanted - done);
+		if (got < 0 && errno == EINTR)
+			continue;
+		if (got < 0)
+			fault(r, "cannot read at byte %" PRIu64 ": %s", r->offset + done,
+			      strerror(errno));
+		if (got <= 0)
+			break;
+		done += (size_t)got;
+	}
+	r->offset += done;
+	return done;
+}
+
+static bool refill(struct reading *r, size_t wanted)
+{
+	if (!r->zlib.avail_in) {
+		r->zlib.next_in = r->packed;
+		r->zlib.avail_in = (uInt)read_fully(r, r->packed, wanted);
+	}
+	return r->zlib.avail_in > 0;
+}
+
+/* Zeros may pad the end of a member. Returns false at the end of the file. */
+static bool find_member(struct reading *r)
+{
+	while (refill(r, CHUNK_BYTES) && !*r->zlib.next_in) {
+		r->zlib.next_in++;
+		r->zlib.avail_in--;
+	}
+	r->between_members = false;
+	return r->zlib.avail_in && inflateReset(&r->zlib) == Z_OK;
+}
+
+static size_t take_inflated(struct reading *r, uint8_t *into, size_t wanted)
+{
+	r->zlib.next_out = into;
+	r->zlib.avail_out = (uInt)wanted;
+	while (r->zlib.avail_out && !r->at_end) {
+		if (r->between_members && !find_member(r)) {
+			r->at_end = true;
+			break;
+		}
+		refill(r, CHUNK_BYTES);
+		int status = inflate(&r->zlib, Z_NO_FLUSH);
+		uint64_t at = r->offset - r->zlib.avail_in;
+		if (status == Z_STREAM_END)
+			r->between_members = true;
+		else if (status == Z_MEM_ERROR)
+			mem_exhausted();
+		else if (status == Z_BUF_ERROR)
+			fault(r, "the gzip stream is cut short at byte %" PRIu64, at);
+		else if (status != Z_OK)
+			fault(r, "the gzip stream is corrupt at byte %" PRIu64 " (%s)", at,
+			      r->zlib.msg ? r->zlib.msg : "no detail");
+	}
+	return wanted - r->zlib.avail_out;
+}
+
+static size_t take_plain(struct reading *r, uint8_t *into, size_t wanted)
+{
+	size_t got = trace_min(r->zlib.avail_in, wanted); /* read while looking for gzip's magic */
+
+	memcpy(into, r->zlib.next_in, got);
+	r->zlib.next_in += got;
+	r->zlib.avail_in -= (uInt)got;
+	got += read_fully(r, into + got, wanted - got);
+	r->at_end |= got < wanted;
+	return got;
+}
+
+static void append(struct reading *r, size_t wanted)
+{
+	struct input *input = r->input;
+
+	VEC_RESERVE(input->bytes, input->bytes.count + wanted);
+	uint8_t *into = input->bytes.items + input->bytes.count;
+	input->bytes.count += (input->inflated ? take_inflated : take_plain)(r, into, wanted);
+}
+
+static bool too_large(struct reading *r)
+{
+	r->input->fault[0] = '\0';
+	return fault(r,
+		     "it %s more than the limit of %" PRIu64 " bytes, which --max-segment raises",
+		     r->input->inflated ? "inflates to" : "holds", r->max_bytes);
+}
+
+/* Inflates the rest without keeping it. If it fits the limit, starts again from the top. */
+static bool measure(struct reading *r)
+{
+	struct input *input = r->input;
+	uint64_t total = input->bytes.count;
+
+	while (!r->at_end && total <= r->max_bytes)
+		total += take_inflated(r, input->bytes.items, 4 * CHUNK_BYTES);
+	if (total > r->max_bytes)
+		return too_large(r);
+	if (lseek(r->fd, 0, SEEK_SET) < 0)
+		return fault(r, "cannot read it again: %s", strerror(errno));
+	r->offset = r->zlib.avail_in = 0;
+	r->at_end = false;
+	r->between_members = true;
+	input->fault[0] = '\0';
+	input->bytes.count = 0;
+	VEC_RESERVE(input->bytes, total + 1);
+	return true;
+}
+
+static bool read_rest(struct reading *r)
+{
+	struct input *input = r->input;
+	bool may_measure = input->inflated && !input->once;
+
+	if (!input->inflated && r->file_bytes > r->max_bytes)
+		return too_large(r);
+	if (!r->at_end)
+		VEC_RESERVE(input->bytes,
+			    (input->inflated ? trace_min(4 * r->file_bytes, 256U << 20)
+					     : r->file_bytes) +
+				    1);
+	while (!r->at_end && input->bytes.count <= r->max_bytes) {
+		size_t room = input->bytes.capacity - input->bytes.count;
+		append(r, room ? trace_min(room, 16 * CHUNK_BYTES) : CHUNK_BYTES);
+		if (may_measure && input->bytes.count > SUSPECT_BYTES &&
+		    input->bytes.count / SUSPECT_RATIO > r->offset) {
+			may_measure = false;
+			if (!measure(r))
+				return false;
+		}
+	}
+	return input->bytes.count <= r->max_bytes || too_large(r);
+}
+
+static const struct format *recognise(struct reading *r)
+{
+	const uint8_t *bytes = r->input->bytes.items;
+	size_t count = r->input->bytes.count;
+
+	if (!count) {
+		fault(r, r->input->inflated ? "it inflates to nothing" : "the file is empty");
+		return NULL;
+	}
+	for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++) {
+		const struct format *format = &formats[i];
+		if (memcmp(bytes, format->magic, trace_min(count, format->magic_bytes)) != 0)
+			continue;
+		if (count < format->magic_bytes)
+			fault(r, "cut short at byte %zu, inside its header", count);
+		else if (format->refusal)
+			fault(r, "%s", format->refusal);
+		else
+			return format;
+		return NULL;
+	}
+	fault(r, "not a trace: %s has no dial9 header at byte 0",
+	      r->input->inflated ? "what it inflates to" : "it");
+	return NULL;
+}
+
+static bool read_content(struct reading *r)
+{
+	struct input *input = r->input;
+
+	refill(r, FIRST_BYTES);
+	input->inflated = r->zlib.avail_in >= 2 && r->packed[0] == 0x1f && r->packed[1] == 0x8b;
+	if (input->inflated) {
+		r->zlib_ready = inflateInit2(&r->zlib, 16 + MAX_WBITS) == Z_OK;
+		if (!r->zlib_ready)
+			mem_exhausted();
+	}
+	append(r, FIRST_BYTES);
+	const struct format *format = recognise(r);
+	if (!format)
+		return false;
+	if (r->head_bytes && !input->once && !format->convert) {
+		if (!r->at_end && r->head_bytes > input->bytes.count)
+			append(r, r->head_bytes - input->bytes.count);
+		input->partial = !r->at_end;
+		return true;
+	}
+	return read_rest(r) && (!format->convert || format->convert(input));
+}
+
+static void read_guarded(void *reading)
+{
+	struct reading *r = reading;
+	struct stat status;
+
+	if (r->fd < 0 || fstat(r->fd, &status) < 0) {
+		fault(r, "cannot open: %s", strerror(errno));
+		return;
+	}
+	r->input->once = !S_ISREG(status.st_mode);
+	r->file_bytes = r->input->once ? 0 : (uint64_t)status.st_size;
+	/* A pipe with a writer is worth waiting for. One without reads as empty. */
+	if (S_ISFIFO(status.st_mode))
+		fcntl(r->fd, F_SETFL, 0);
+	r->usable = read_content(r);
+}
+
+bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes)
+{
+	struct reading r = {.input = input, .head_bytes = head_bytes, .max_bytes = max_bytes};
+
+	*input = (struct input){0};
+	r.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	if (!mem_guard(read_guarded, &r)) {
+		input->fault[0] = '\0';
+		fault(&r, "out of memory after %zu bytes", input->bytes.count);
+	}
+	if (r.zlib_ready)
+		inflateEnd(&r.zlib);
+	if (r.fd >= 0)
+		close(r.fd);
+	return r.usable;
+}

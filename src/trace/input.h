@@ -1,0 +1,20 @@
+/* From a file to dial9 bytes: reading, gzip, and telling formats apart by content. */
+#ifndef XT_TRACE_INPUT_H
+#define XT_TRACE_INPUT_H
+
+#include <stdint.h>
+
+#include "mem.h"
+
+struct input {
+	VEC(uint8_t) bytes; /* the caller frees them, whatever the result */
+	bool inflated;
+	bool partial;    /* there is more than the head that was asked for */
+	bool once;       /* a pipe, which was read to its end and cannot be read again */
+	char fault[256]; /* why it is unusable; or, if it is usable, what damaged it; or "" */
+};
+
+/* Reads about `head_bytes`, or everything if that is 0. Returns whether the bytes are usable. */
+bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes);
+
+#endif

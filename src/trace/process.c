@@ -1,0 +1,200 @@
+/* What is known of a process as a whole: its metadata, its clocks and its live tasks. */
+#include "reader.h"
+
+#define CLOCK_STEP_NS 100000 /* two syncs whose offsets differ by less say the same */
+
+struct metadata {
+	const char *key;
+	char *value; /* not interned: some values differ in every segment */
+};
+
+void process_reset(struct trace_process *process)
+{
+	MAP_FOR (struct metadata, entry, &process->metadata)
+		free(entry->value);
+	map_free(&process->metadata);
+	process->service = process->host = process->trace->no_text;
+	process->first_ns = process->last_ns = process->whole_from_ns = 0;
+	process->segments = process->incomplete_segments = 0;
+	process->refused_events = process->missing_events = 0;
+	process->live_tasks.count = 0;
+}
+
+void process_free(struct trace_process *process)
+{
+	process_reset(process);
+	free(process->live_tasks.items);
+	free(process->syncs.items);
+	free(process->sources.items);
+	free(process);
+}
+
+uint64_t parse_decimal(struct d9_text text)
+{
+	uint64_t value = 0;
+
+	for (size_t i = 0; i < text.bytes; i++)
+		if (text.at[i] < '0' || text.at[i] > '9' ||
+		    __builtin_mul_overflow(value, 10, &value) ||
+		    __builtin_add_overflow(value, text.at[i] - '0', &value))
+			return 0;
+	return value;
+}
+
+static uint64_t number_in(const char *text)
+{
+	return text ? parse_decimal((struct d9_text){text, strlen(text)}) : 0;
+}
+
+const char *trace_metadata(const struct trace_process *process, const char *key)
+{
+	const char *name = intern(&process->trace->strings, key, strlen(key));
+	const struct metadata *entry = map_find(&process->metadata, intern_id(name));
+
+	return entry ? entry->value : NULL;
+}
+
+uint64_t trace_metadata_number(const struct trace_process *process, const char *key)
+{
+	return number_in(trace_metadata(process, key));
+}
+
+static void set_metadata(struct trace_process *process, const char *key, struct d9_text text)
+{
+	struct interner *strings = &process->trace->strings;
+	struct metadata *entry = MAP_GET(&process->metadata, intern_id(key), struct metadata);
+
+	if (strncmp(key, "xtc.lost.", strlen("xtc.lost.")) == 0) {
+		/* These count from the start of the process, so they only grow. */
+		uint64_t known = number_in(entry->value), now = parse_decimal(text);
+		if (entry->value && now <= known)
+			return;
+		process->refused_events += now - known;
+	}
+	entry->key = key;
+	entry->value = mem_resize(entry->value, text.bytes + 1, 1);
+	*(char *)mempcpy(entry->value, text.at, text.bytes) = '\0';
+	if (strcmp(key, "service") == 0)
+		process->service = intern_text(strings, text.at, text.bytes);
+	else if (strcmp(key, "host") == 0)
+		process->host = intern_text(strings, text.at, text.bytes);
+	else if (strcmp(key, "xtc.pid") == 0)
+		process->pid = parse_decimal(text);
+	else if (strcmp(key, "segment.complete") == 0)
+		process->incomplete_segments += d9_text_is(text, "false");
+}
+
+void process_add_metadata(struct trace_process *process, const struct trace_event *event)
+{
+	const struct d9_value *entries = event_field(event, "entries");
+
+	if (entries->type != D9_STRING_MAP)
+		return;
+	struct d9_items items = event_items(event, entries);
+	for (struct d9_value key, value;
+	     d9_next_item(&items, &key) && d9_next_item(&items, &value);)
+		set_metadata(process, event_string(event, &key), d9_value_text(&value));
+}
+
+void process_add_live_task(struct trace_process *process, const struct trace_event *event)
+{
+	struct trace_live_task task = {
+		.task = event_number(event, SLOT_TASK),
+		.worker = event_worker(event),
+		.seen_ns = event->time_ns,
+	};
+
+	task.location = event_string(event, event_slot(event, SLOT_NAME));
+	task.stage = event_field_string(event, "stage");
+	task.wait = event_field_string(event, "wait");
+	task.since_ns = event_field_number(event, "since_ns");
+	task.spawned_ns = event_field_number(event, "spawned_ns");
+	task.wait_detail = event_field_number(event, "wait_detail");
+	*VEC_PUSH(process->live_tasks) = task;
+}
+
+/* Clock arithmetic wraps, which is harmless, where signed overflow would not be. */
+static uint64_t wall_offset(const struct trace_clock_sync *sync)
+{
+	return sync->unix_ns - sync->time_ns;
+}
+
+void process_add_sync(struct trace_process *process, uint64_t time_ns, uint64_t unix_ns)
+{
+	struct trace_clock_sync sync = {time_ns, unix_ns};
+
+	if (!unix_ns)
+		return;
+	if (process->syncs.count) {
+		const struct trace_clock_sync *last =
+			&process->syncs.items[process->syncs.count - 1];
+		uint64_t step = wall_offset(&sync) - wall_offset(last);
+		if (time_ns <= last->time_ns || step + CLOCK_STEP_NS < 2 * CLOCK_STEP_NS)
+			return;
+	}
+	*VEC_PUSH(process->syncs) = sync;
+}
+
+uint64_t trace_unix_ns(const struct trace_process *process, uint64_t time_ns)
+{
+	size_t low = 0, high = process->syncs.count;
+
+	if (!high)
+		return 0;
+	while (high - low > 1) {
+		size_t middle = (low + high) / 2;
+		*(process->syncs.items[middle].time_ns <= time_ns ? &low : &high) = middle;
+	}
+	return time_ns + wall_offset(&process->syncs.items[low]);
+}
+
+static uint64_t anchor_unix_ns(const struct trace_process *process)
+{
+	return process->anchor_ns + wall_offset(process->syncs.items);
+}
+
+void process_anchor(struct trace_process *process, uint64_t time_ns, bool scheduler)
+{
+	const struct trace_process *origin = process->trace->origin;
+
+	process->anchor_ns = time_ns;
+	process->anchored = scheduler;
+	if (!process->syncs.count)
+		return;
+	if (!origin || scheduler > origin->anchored ||
+	    (scheduler == origin->anchored && anchor_unix_ns(process) < anchor_unix_ns(origin)))
+		process->trace->origin = process;
+}
+
+/* The trace's origin on this process's clock. One with no wall clock has its own. */
+static uint64_t origin_ns(const struct trace_process *process)
+{
+	const struct trace_process *origin = process->trace->origin;
+
+	if (!origin || !process->syncs.count)
+		return process->anchor_ns;
+	return anchor_unix_ns(origin) - wall_offset(process->syncs.items);
+}
+
+int64_t trace_offset_ns(const struct trace_process *process, uint64_t time_ns)
+{
+	return (int64_t)(time_ns - origin_ns(process));
+}
+
+bool trace_time_ns(const struct trace_process *process, struct trace_time time, uint64_t *time_ns)
+{
+	uint64_t base = origin_ns(process);
+
+	if (time.wall) {
+		if (!process->syncs.count)
+			return false;
+		const struct trace_clock_sync *chosen = process->syncs.items;
+		VEC_FOR (sync, process->syncs)
+			if ((int64_t)sync->unix_ns <= time.ns)
+				chosen = sync;
+		base = -wall_offset(chosen);
+	}
+	__int128_t sum = (__int128_t)(int64_t)base + time.ns;
+	*time_ns = sum < 0 ? 0 : (uint64_t)sum;
+	return true;
+}

@@ -1,0 +1,301 @@
+/*
+ * Private to the reader.
+ *
+ *	catalog.c   paths -> sources, grouped by process and put in order
+ *	input.c     a file -> bytes
+ *	segment.c   bytes -> records, which are the time and place of each event
+ *	rings.c     drops what an earlier segment held, and finds gaps
+ *	merge.c     the records of several segments -> events in time order
+ *	lanes.c, tasks.c, spans.c   events -> polls, delays, spans
+ */
+#ifndef XT_TRACE_READER_H
+#define XT_TRACE_READER_H
+
+#include "trace.h"
+
+/* Calls every observer's hook. */
+#define EMIT(trace, hook, argument)                                                                \
+	VEC_FOR (listener, (trace)->listeners.hook)                                                \
+	listener->call(listener->self, argument)
+
+/* What the start of a segment says about it. Strings are interned, or NULL. */
+struct identity {
+	const char *boot_id, *service, *reason;
+	uint64_t pid;
+	uint64_t time_ns; /* of its first event in file order; it orders a process's segments */
+	uint64_t unix_ns;
+};
+
+struct file {
+	const char *path;
+	VEC(uint8_t) bytes; /* kept for a pipe, and for the latest file of several segments */
+	bool once, inflated, reported;
+	size_t serial;
+};
+
+/* One segment's place: a file, or part of one that was joined from several. */
+struct source {
+	struct file *file;
+	size_t begin, end; /* `end` is 0 until the file has been searched for joins */
+	struct identity identity;
+	bool reported;
+};
+
+/* An event, in 16 bytes. */
+struct record {
+	uint64_t time_ns;
+	uint64_t place; /* offset, then whether a ring numbered it, then the type's index */
+};
+
+#define RECORD_TYPE_BITS 23
+#define RECORD_NUMBERED (1U << RECORD_TYPE_BITS)
+#define RECORD_OFFSET_SHIFT (RECORD_TYPE_BITS + 1)
+
+struct symbols {
+	struct map by_address; /* -> struct symbol */
+	VEC(struct mapping) mappings;
+};
+
+struct segment {
+	struct trace *trace;
+	struct trace_process *process;
+	struct trace_segment about;
+	struct identity identity;
+	size_t serial; /* from 1, in the order of loading */
+	VEC(uint8_t) bytes;
+	struct d9_decoder decoder;
+	enum d9_status status; /* D9_END if it is whole */
+	VEC(struct event_type *) types;
+	VEC(struct record) records;
+	uint64_t kinds; /* EVENT_BIT()s */
+	uint64_t first_scheduler_ns, last_scheduler_ns, latest_ns;
+	struct symbols symbols;
+	size_t runs_left;
+	bool damaged, announced;
+};
+
+enum lane_state {
+	LANE_UNKNOWN,
+	LANE_PARKED,
+	LANE_ACTIVE
+};
+
+struct lane {
+	struct trace_worker worker;
+	bool seen; /* it has had an event of its own, and so has an index */
+	enum lane_state state;
+	uint64_t since_ns, since_cpu_ns;
+	bool has_cpu;
+	bool polling;
+	bool sealed; /* an xtc.open end was seen; a later segment may still continue the poll */
+	struct trace_poll poll;
+	uint32_t stack_votes;
+	size_t damaged_segment; /* the serial of the segment of its last event, if that is cut */
+	uint64_t gap_until_ns;
+	uint64_t polling_until_ns; /* its ring's last block ends in mid-poll, at this time */
+	bool has_ring;
+};
+
+struct thread {
+	uint64_t worker;
+	const char *name;
+	bool on_worker;
+};
+
+struct gap {
+	struct trace_gap about;
+	uint64_t ring, from_seq, until_seq; /* the records that would fill it, if any could */
+	bool poll_survives; /* the block after it restates the poll that was open before it */
+	bool ring_covered;  /* everything up to from_ns is known to be in the trace */
+};
+
+/* A stretch of one segment's records that is already in time order. */
+struct run {
+	uint64_t time_ns, serial;
+	const struct record *next, *end;
+	struct segment *segment;
+};
+
+struct open_span {
+	uint64_t id, task, start_ns, seen_ns;
+	const char *name;
+};
+
+#define DEAD_TASKS 1024
+
+/* All that is kept while one process is read. */
+struct model {
+	struct trace *trace;
+	struct trace_process *process;
+	struct symbols symbols; /* of every segment so far, for those that lack their own */
+
+	VEC(struct segment *) window; /* oldest first */
+	size_t window_bytes, sources_taken, runs_made;
+	bool scheduled;       /* a scheduler event has been loaded */
+	VEC(struct run) runs; /* a heap */
+	/* The events delivered at the current time, by which repeats are known. */
+	VEC(struct tied) tied;
+	struct map tied_hashes;
+	size_t tied_hashed;
+
+	/* Of the latest segment loaded. */
+	uint64_t previous_kinds, previous_last_ns, previous_until_ns;
+	bool previous_damaged;
+	VEC(struct open_span) open_spans;
+
+	struct map rings;
+	VEC(struct gap) gaps;
+	size_t gaps_done;
+	uint64_t next_gap_ns;
+	uint64_t wakes_trusted_from_ns, every_gap_until_ns;
+
+	struct lane *near_lanes[256];
+	struct map lanes, threads, tasks, spans;
+	VEC(struct lane *) sorted_lanes;
+	VEC(struct trace_span *) sorted_spans;
+	uint64_t dead_tasks[DEAD_TASKS];
+	bool spans_close;
+};
+
+struct trace {
+	struct trace_options options;
+	char *const *paths;
+	size_t path_count;
+	struct trace_inputs inputs;
+	const char *error;
+	bool listed, stopped, needs_origin, rehearsing;
+	size_t sources_done, source_count, worker_count;
+
+	struct interner strings, frames, stacks;
+	const char *no_text;
+	struct d9_value *values;
+
+	VEC(struct file *) files;
+	struct file *held;
+	VEC(struct trace_process *) processes;
+	struct map process_by_boot_id;
+	const struct trace_process *origin;
+
+	struct segment *loading;
+	struct model *model;
+
+	struct {
+/* NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared */
+#define LISTENERS(name, type)                                                                      \
+	VEC(struct {                                                                               \
+		void (*call)(void *, const struct type *);                                         \
+		void *self;                                                                        \
+	})                                                                                         \
+	name;
+		/* NOLINTEND(bugprone-macro-parentheses) */
+		TRACE_HOOKS(LISTENERS)
+		LISTENERS(event[EVENT_KINDS], trace_event)
+#undef LISTENERS
+	} listeners;
+};
+
+static inline const struct event_type *record_type(const struct segment *segment,
+						   const struct record *record)
+{
+	return segment->types.items[record->place & (RECORD_NUMBERED - 1)];
+}
+
+/* Its slots stay good until another event's values are read. */
+static inline struct trace_event record_read(struct segment *segment, const struct record *record)
+{
+	const struct event_type *type = record_type(segment, record);
+	struct d9_event wire = {type->schema, 0, record->place >> RECORD_OFFSET_SHIFT};
+	struct d9_value *values = segment->trace->values;
+
+	d9_read(&segment->decoder, &wire, type->slot_fields, values);
+	return (struct trace_event){segment->process, type,        record->time_ns,
+				    segment,          wire.offset, values};
+}
+
+/* event_types.c, event.c */
+void event_type_compile(struct event_type *type, struct d9_schema *schema,
+			struct interner *strings);
+struct d9_pool_entry *event_pooled(const struct trace_event *event, const struct d9_value *value);
+uint64_t event_hash(const struct trace_event *event);
+
+/* files.c */
+bool files_find(struct trace *trace);
+void files_report(struct trace *trace, const char *path, bool skipped, const char *message);
+
+/* catalog.c */
+bool catalog_build(struct trace *trace);
+/* Leaves the process's source of that number, scanned, in trace->loading; or returns false. */
+bool catalog_load(struct trace *trace, struct trace_process *process, size_t number);
+void catalog_free(struct trace *trace);
+
+/* segment.c */
+/* Replaces trace->loading, which owns a segment until the window does. */
+struct segment *segment_new(struct trace *trace);
+void segment_free(struct segment *segment);
+/* Makes records of `bytes`. Returns where another segment begins in them, or 0. */
+size_t segment_scan(struct segment *segment, const uint8_t *bytes, size_t size, bool identify_only);
+/* Takes in what describes the process, and drops what earlier segments held. */
+void segment_absorb(struct model *model, struct segment *segment);
+
+/* process.c */
+void process_reset(struct trace_process *process);
+void process_free(struct trace_process *process);
+void process_add_metadata(struct trace_process *process, const struct trace_event *event);
+void process_add_sync(struct trace_process *process, uint64_t time_ns, uint64_t unix_ns);
+void process_add_live_task(struct trace_process *process, const struct trace_event *event);
+void process_anchor(struct trace_process *process, uint64_t time_ns, bool scheduler);
+uint64_t parse_decimal(struct d9_text text);
+
+/* symbols.c */
+void symbols_add(struct model *model, const struct trace_event *event);
+void symbols_settle(struct model *model, struct segment *segment);
+void symbols_free(struct symbols *symbols);
+
+/* rings.c */
+void rings_filter(struct model *model, struct segment *segment);
+bool rings_filled(const struct model *model, const struct gap *gap);
+void rings_finish(struct model *model);
+void rings_free(struct model *model);
+
+/* merge.c */
+void merge_add(struct model *model, struct segment *segment);
+void merge_deliver(struct model *model, uint64_t until_ns);
+
+/* model.c */
+void model_take(struct model *model, const struct trace_event *event);
+void model_sort_gaps(struct model *model);
+void model_apply_gaps(struct model *model, uint64_t before_ns);
+void model_finish(struct model *model);
+void model_free(struct model *model);
+
+/* lanes.c */
+struct lane *lane_get(struct model *model, uint64_t id);
+void lanes_take(struct model *model, const struct trace_event *event);
+void lanes_take_sample(struct model *model, const struct trace_event *event);
+void lanes_take_thread(struct model *model, const struct trace_event *event, bool only_if_new);
+void lanes_apply_gap(struct model *model, const struct gap *gap);
+void lanes_finish(struct model *model);
+
+static inline struct lane *lane_find(const struct model *model, uint64_t id)
+{
+	if (id < sizeof(model->near_lanes) / sizeof(struct lane *))
+		return model->near_lanes[id];
+	struct lane **lane = map_find(&model->lanes, id);
+	return lane ? *lane : NULL;
+}
+
+/* tasks.c */
+void tasks_take_spawn(struct model *model, const struct trace_event *event);
+void tasks_take_terminate(struct model *model, const struct trace_event *event);
+void tasks_take_wake(struct model *model, const struct trace_event *event);
+void tasks_begin_poll(struct model *model, struct trace_poll *poll, bool restated);
+void tasks_end_poll(struct model *model, const struct trace_poll *poll);
+
+/* spans.c */
+void spans_take_enter(struct model *model, const struct trace_event *event);
+void spans_take_exit(struct model *model, const struct trace_event *event);
+void spans_take_close(struct model *model, const struct trace_event *event);
+void spans_take_whole(struct model *model, const struct trace_event *event);
+void spans_end_process(struct model *model);
+
+#endif

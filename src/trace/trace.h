@@ -1,0 +1,305 @@
+/*
+ * The reader: files in, and out come polls, parks, wakes, delays, spans, samples and raw events.
+ *
+ *	struct trace *trace = trace_open(paths, count, &options);
+ *	trace_observe(trace, &my_hooks, &my_state);	as many as you like
+ *	if (!trace_read(trace))
+ *		report(trace_error(trace));
+ *	trace_close(trace);
+ *
+ * Processes come one after another, each in time order. Something that lasts is delivered when it
+ * ends. Only a few segments are in memory at once, so an event can come late if a segment holds
+ * one older than several segments before it: subtract times with trace_elapsed().
+ *
+ * What a hook is given lasts for that call, except that processes, strings, frames and stacks last
+ * until trace_close(). Strings are untrusted bytes. They are interned, like frames and stacks:
+ * compare them as pointers, and index arrays by intern_id(). Times are the process's monotonic
+ * clock. One trace belongs to one thread.
+ */
+#ifndef XT_TRACE_TRACE_H
+#define XT_TRACE_TRACE_H
+
+#include "event.h"
+#include "intern.h"
+#include "mem.h"
+
+#define TRACE_DEFAULT_MAX_SEGMENT_BYTES (4ULL << 30)
+
+/* A live task, from the in-flight table of a process's last segment. */
+struct trace_live_task {
+	uint64_t task, worker, since_ns, spawned_ns, wait_detail;
+	uint64_t seen_ns; /* when the table was read */
+	const char *location, *stage, *wait;
+};
+
+struct trace_clock_sync {
+	uint64_t time_ns, unix_ns;
+};
+
+/* The totals and the last state are final at `process_end`. */
+struct trace_process {
+	size_t index;               /* from 0, in the order of reading */
+	const char *name;           /* its boot_id, or without one its file */
+	const char *service, *host; /* "" if unknown */
+	uint64_t pid;               /* 0 if unknown */
+
+	/* Its first and last scheduler events; with none, any events; with none of those, 0. */
+	uint64_t first_ns, last_ns;
+	/* From here on every ring has its records. Later than first_ns if some had wrapped. */
+	uint64_t whole_from_ns;
+	size_t segments;
+	size_t incomplete_segments; /* those that say segment.complete=false */
+	uint64_t refused_events;    /* by the recorder */
+	uint64_t missing_events;    /* between its segments, or cut from one */
+	bool truncated;             /* one of its files is cut or corrupt */
+	VEC(struct trace_live_task) live_tasks;
+
+	/* Private. */
+	struct trace *trace;
+	struct map metadata;
+	VEC(struct trace_clock_sync) syncs;
+	VEC(struct source) sources;
+	uint64_t anchor_ns; /* its first scheduler event, as known before any is delivered */
+	bool anchored, done;
+};
+
+struct trace_frame {
+	const char *name; /* the function, else module+0xOFFSET, else the address */
+	const char *file; /* "" if unknown */
+	uint32_t line;
+	uint16_t symbolized, kernel; /* booleans, as wide as leaves no padding */
+};
+
+/* Leaf first, with inlined functions expanded. */
+struct trace_stack {
+	/* The same stack without files and lines, by which stacks group. NULL in that one. */
+	const struct trace_stack *names_only;
+	size_t depth;
+	const struct trace_frame *frames[];
+};
+
+struct trace_worker {
+	const struct trace_process *process;
+	uint64_t id;
+	size_t index; /* from 0, across all processes */
+	uint64_t tid; /* of its latest thread; 0 if unknown */
+	const char *thread_name;
+};
+
+enum trace_poll_state {
+	TRACE_POLL_FINISHED,
+	TRACE_POLL_OPEN,        /* still running when the trace or the recording stopped */
+	TRACE_POLL_END_MISSING, /* it ended, but the trace does not say when */
+};
+
+/* The values of xtc.end. */
+enum trace_poll_ending {
+	TRACE_END_YIELDED,
+	TRACE_END_EXITED,
+	TRACE_END_SUSPENDED,
+	TRACE_END_PARKED,
+	TRACE_END_PARKED_TIMER,
+	TRACE_END_PARKED_FD,
+	TRACE_END_PARKED_MESSAGE,
+	TRACE_END_PARKED_IO,
+	TRACE_END_UNKNOWN,
+};
+
+struct trace_poll {
+	const struct trace_worker *worker;
+	uint64_t task; /* 0 if none */
+	const char *location;
+	uint64_t start_ns;
+	uint64_t end_ns; /* unless it finished, the last time that it is known to have run */
+	enum trace_poll_state state;
+	enum trace_poll_ending ending;
+	uint64_t local_queue;
+	uint32_t on_cpu_samples, off_cpu_samples;
+	/* The stack of most of its samples if there is one, else of some of them, else NULL. */
+	const struct trace_stack *stack;
+};
+
+/* A worker parked, or active from an unpark to the next park. */
+struct trace_period {
+	const struct trace_worker *worker;
+	uint64_t start_ns, end_ns;
+	uint64_t sched_wait_ns; /* parked: how much of it the kernel kept the thread waiting */
+	uint64_t cpu_ns;        /* active: the thread's CPU time, if `has_cpu` */
+	bool has_cpu;
+};
+
+struct trace_wake {
+	const struct trace_process *process;
+	uint64_t time_ns, task;
+	uint64_t waker, waker_worker; /* 0 outside a task; TRACE_NO_WORKER outside a worker */
+};
+
+/* From when a woken task could have run until `poll` starts. Never across a gap. */
+struct trace_delay {
+	const struct trace_poll *poll; /* not yet ended */
+	uint64_t ready_ns;             /* the wake, or the end of the poll that it came in */
+	uint64_t wake_ns, waker;
+};
+
+struct trace_task {
+	const struct trace_process *process;
+	uint64_t task, time_ns;
+	const char *location; /* "" if unknown */
+	bool adopted;         /* at a spawn: it is older than the recording */
+	bool spawn_seen;
+};
+
+struct trace_span {
+	const struct trace_process *process;
+	uint64_t id, parent; /* 0 for no parent, and for both in a single-event span */
+	const char *name;
+	uint64_t task, worker;     /* where it last entered; 0 and TRACE_NO_WORKER if unknown */
+	uint64_t start_ns, end_ns; /* its first enter and last exit */
+	uint64_t entered_ns;       /* its latest enter */
+	uint64_t active_ns;        /* the sum from each enter to its exit */
+	uint64_t exits;
+	bool entered;
+	bool open;    /* known not to have ended, so it lasted at least until end_ns */
+	bool partial; /* a gap hides some of it */
+	bool matches; /* one of its events has the field that the options ask for */
+};
+
+struct trace_sample {
+	const struct trace_process *process;
+	uint64_t time_ns, tid;
+	uint64_t worker; /* or TRACE_NO_WORKER */
+	const char *thread_name;
+	bool off_cpu;
+	size_t addresses; /* the depth as sampled, before inlined functions are expanded */
+	const struct trace_stack *stack;
+	const struct trace_poll *poll;   /* the poll that it falls in, not yet ended; or NULL */
+	const struct trace_event *event; /* for further fields */
+};
+
+enum trace_gap_cause {
+	TRACE_GAP_WRAPPED, /* before a ring's oldest record; from_ns is 0, and nothing is lost */
+	TRACE_GAP_MISSING, /* records were overwritten, or a segment is absent or cut */
+	TRACE_GAP_RESET,   /* the program discarded its records */
+	TRACE_GAP_OFF,     /* scheduler events were switched off */
+};
+
+/* Time that the trace does not cover. Delivered when it begins. */
+struct trace_gap {
+	const struct trace_process *process;
+	enum trace_gap_cause cause;
+	uint64_t worker; /* TRACE_NO_WORKER: a thread that is no worker, or `every_worker` */
+	bool every_worker;
+	uint64_t from_ns, until_ns;
+};
+
+/* Delivered when it is loaded, which is ahead of its events. */
+struct trace_segment {
+	const struct trace_process *process;
+	const char *path;
+	const char *reason; /* xtc.reason, or "" */
+	uint64_t first_ns, last_ns;
+};
+
+/* Each hook, and what it is given. */
+#define TRACE_HOOKS(X)                                                                             \
+	X(process_begin, trace_process)                                                            \
+	X(process_end, trace_process)                                                              \
+	X(segment, trace_segment)                                                                  \
+	X(gap, trace_gap)                                                                          \
+	X(poll_begin, trace_poll)                                                                  \
+	X(poll, trace_poll)                                                                        \
+	X(parked, trace_period)                                                                    \
+	X(active, trace_period)                                                                    \
+	X(wake, trace_wake)                                                                        \
+	X(delay, trace_delay)                                                                      \
+	X(spawn, trace_task)                                                                       \
+	X(task_end, trace_task)                                                                    \
+	X(span_enter, trace_span)                                                                  \
+	X(span_exit, trace_span)                                                                   \
+	X(span, trace_span)                                                                        \
+	X(sample, trace_sample)                                                                    \
+	X(worker_end, trace_worker)
+
+/* Any may be NULL. */
+struct trace_hooks {
+#define TRACE_HOOK(name, type) void (*name)(void *self, const struct type *);
+	TRACE_HOOKS(TRACE_HOOK)
+#undef TRACE_HOOK
+	/* Raw events, each before what follows from it. An event held twice comes once. */
+	void (*event)(void *self, const struct trace_event *);
+	uint64_t event_kinds; /* EVENT_BIT()s; 0 for all */
+	/* Set if a hook calls trace_offset_ns() or trace_time_ns(). Others may after the read. */
+	bool needs_origin;
+};
+
+/* Something wrong with one input. The others are still read. */
+struct trace_problem {
+	const char *path, *message;
+	bool skipped; /* nothing of it was used */
+};
+
+struct trace_options {
+	const char *process;        /* only those with this boot_id, pid, service or file */
+	struct trace_field field;   /* sets trace_span.matches */
+	uint64_t sample_files;      /* only so many files, evenly spaced; 0 for all */
+	uint64_t max_segment_bytes; /* 0 for the default */
+	/* After each segment is loaded. */
+	void (*progress)(size_t done, size_t total);
+};
+
+struct trace_inputs {
+	size_t files_found, files_chosen; /* traces; they differ only with `sample_files` */
+	VEC(struct trace_problem) problems;
+	VEC(struct trace_process *) processes; /* those that were read, by index */
+};
+
+/* `paths` are files and directories. They and the options' strings must outlast the trace. */
+struct trace *trace_open(char *const *paths, size_t count, const struct trace_options *options);
+void trace_close(struct trace *trace);
+
+/* For the next trace_read() only. Hooks run in the order in which they were added. */
+void trace_observe(struct trace *trace, const struct trace_hooks *hooks, void *self);
+/* Reads everything. It may be called again, for a second pass. False if nothing could be read. */
+bool trace_read(struct trace *trace);
+/* From a hook: deliver no further events. */
+void trace_stop(struct trace *trace);
+/* Why trace_read() failed; NULL if the problems of its inputs say it all. */
+const char *trace_error(const struct trace *trace);
+const struct trace_inputs *trace_inputs(const struct trace *trace);
+/* Where an analysis may keep strings until trace_close(). */
+struct interner *trace_strings(struct trace *trace);
+
+/* The value in the latest segment loaded that has the key, or NULL. */
+const char *trace_metadata(const struct trace_process *process, const char *key);
+/* The same as a number; 0 without one. */
+uint64_t trace_metadata_number(const struct trace_process *process, const char *key);
+
+/* A time as a user gives it: since the trace's first scheduler event, or since 1970. */
+struct trace_time {
+	bool given, wall;
+	int64_t ns;
+};
+
+/* Time since the trace's first scheduler event. Processes are aligned by their wall clocks. */
+int64_t trace_offset_ns(const struct trace_process *process, uint64_t time_ns);
+/* Wall-clock time by the clock sync before it, or else the first; 0 if the process has none. */
+uint64_t trace_unix_ns(const struct trace_process *process, uint64_t time_ns);
+/* The reverse of both. False for a wall-clock time if the process has no clock sync. */
+bool trace_time_ns(const struct trace_process *process, struct trace_time time, uint64_t *time_ns);
+
+static inline uint64_t trace_elapsed(uint64_t from_ns, uint64_t until_ns)
+{
+	return until_ns > from_ns ? until_ns - from_ns : 0;
+}
+
+static inline uint64_t trace_min(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline uint64_t trace_max(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+#endif

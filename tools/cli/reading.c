@@ -1,0 +1,173 @@
+#include "reading.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "analysis/stack_groups.h"
+
+#define MAX_WARNINGS 20
+
+#define AT(member) offsetof(struct reading, member)
+
+const struct cli_option reading_options[] = {
+	{"json", .offset = AT(json), .help = "write JSON"},
+	{"process", 0, "ID", cli_parse_text, AT(options.process),
+	 "only the processes with this pid, service or boot_id"},
+	{"field", 0, "NAME=VALUE", cli_parse_field, AT(options.field),
+	 "find the spans and events that have this field"},
+	{"sample", 0, "N", cli_parse_count, AT(options.sample_files),
+	 "read only N of the files, evenly spaced"},
+	{"max-segment", 0, "SIZE", cli_parse_bytes, AT(options.max_segment_bytes),
+	 "the most that a file may inflate to (default 4G)"},
+	{0},
+};
+
+const char *cli_parse_field(const char *text, void *out)
+{
+	const char *equals = strchr(text, '=');
+
+	if (!equals || equals == text)
+		return "NAME=VALUE";
+	*(struct trace_field *)out =
+		(struct trace_field){text, equals + 1, (size_t)(equals - text)};
+	return NULL;
+}
+
+static bool progress_shown;
+
+static void show_progress(size_t done, size_t total)
+{
+	enum {
+		FEW_FILES = 8
+	};
+
+	if (total <= FEW_FILES || done % (total / 100 + 1))
+		return;
+	fprintf(stderr, "\rReading segment %zu of %zu\r", done, total);
+	progress_shown = true;
+}
+
+void reading_open(struct reading *reading, const struct cli_command *command,
+		  struct cli_operands paths)
+{
+	if (!paths.count)
+		cli_exit(cli_usage_error(command, "no trace given: name a file or a directory"));
+	if (isatty(STDERR_FILENO) && !reading->streams)
+		reading->options.progress = show_progress;
+	reading->paths = paths;
+	reading->trace = trace_open(paths.items, paths.count, &reading->options);
+}
+
+bool reading_run(struct reading *reading)
+{
+	bool read = trace_read(reading->trace);
+	const struct trace_inputs *inputs = trace_inputs(reading->trace);
+	size_t count = inputs->problems.count, last = reading->problems_shown + MAX_WARNINGS;
+
+	if (progress_shown)
+		fputs("\033[K", stderr);
+	for (size_t i = reading->problems_shown; i < count && i < last; i++) {
+		const struct trace_problem *problem = &inputs->problems.items[i];
+		if (read)
+			cli_warn("%s: %s%s", problem->path, problem->message,
+				 problem->skipped ? "; skipped" : "");
+		else
+			cli_error("%s: %s", problem->path, problem->message);
+	}
+	if (count > last)
+		cli_warn("and %zu more like these", count - last);
+	reading->problems_shown = count;
+	if (trace_error(reading->trace))
+		cli_error("%s", trace_error(reading->trace));
+	return read;
+}
+
+static bool several_processes(const struct reading *reading)
+{
+	return trace_inputs(reading->trace)->processes.count > 1;
+}
+
+void reading_print_command(const struct reading *reading, const char *command,
+			   const struct trace_process *process)
+{
+	const char *chosen =
+		process && several_processes(reading) ? process->name : reading->options.process;
+
+	printf("xtc-tail %s", command);
+	for (size_t i = 0; i < reading->paths.count; i++) {
+		fputs(reading->paths.items[i][0] == '-' ? " ./" : " ", stdout);
+		text_write_shell_word(stdout, reading->paths.items[i]);
+	}
+	if (chosen) {
+		fputs(" --process ", stdout);
+		text_write_shell_word(stdout, chosen);
+	}
+}
+
+struct text text_offset(const struct trace_process *process, uint64_t time_ns)
+{
+	struct text text;
+
+	sprintf(text.s, "%.3f", (double)trace_offset_ns(process, time_ns) / 1e6);
+	return text;
+}
+
+struct text text_time_of_day(const struct trace_process *process, uint64_t time_ns)
+{
+	uint64_t unix_ns = trace_unix_ns(process, time_ns);
+	struct text text = {"-"};
+
+	if (unix_ns)
+		sprintf(text.s, "%.15s", text_wall_time(unix_ns).s + strlen("2026-01-01T"));
+	return text;
+}
+
+struct text text_worker(const struct reading *reading, const struct trace_process *process,
+			uint64_t worker)
+{
+	struct text text;
+	int used = several_processes(reading) ? sprintf(text.s, "p%zu/", process->index + 1) : 0;
+
+	if (worker == TRACE_NO_WORKER)
+		sprintf(text.s + used, "-");
+	else
+		sprintf(text.s + used, "%" PRIu64, worker);
+	return text;
+}
+
+struct text text_label(const char *label, size_t columns)
+{
+	/* A path's last directories say more than its first, which are the builder's. */
+	const char *slash = strchr(label, '/');
+
+	for (const char *rest = label; strlen(label) > columns && slash && slash - label < 512;
+	     slash = strchr(rest, '/')) {
+		rest = slash + 1;
+		if (strlen(rest) + strlen(".../") <= columns) {
+			struct text text;
+			snprintf(text.s, sizeof(text.s), ".../%.490s",
+				 text_safe(rest, columns - 4).s);
+			return text;
+		}
+	}
+	return text_safe(label[0] ? label : "-", columns);
+}
+
+struct text text_stack(const struct trace_stack *stack, size_t columns)
+{
+	enum {
+		FRAME_COLUMNS = 56
+	};
+	struct text text = {""};
+	size_t used = 0;
+
+	for (size_t i = stack_telling_frame(stack); i < stack->depth; i++) {
+		struct text name =
+			text_safe(stack->frames[i]->name, trace_min(columns, FRAME_COLUMNS));
+		if (used &&
+		    used + strlen(" < ") + strlen(name.s) > trace_min(columns, sizeof(text.s) - 1))
+			break;
+		used += (size_t)sprintf(text.s + used, "%s%.250s", used ? " < " : "", name.s);
+	}
+	return text;
+}

@@ -1,0 +1,154 @@
+/* The sections that say how far the trace can be believed. */
+#include <inttypes.h>
+
+#include "sections.h"
+
+#define PROCESS_ROWS 8
+#define GAP_ROWS 3
+
+static const char *const gap_causes[] = {
+	[TRACE_GAP_WRAPPED] = "wrapped",
+	[TRACE_GAP_MISSING] = "missing",
+	[TRACE_GAP_RESET] = "reset",
+	[TRACE_GAP_OFF] = "off",
+};
+
+void section_setup_text(const struct reading *reading, const struct overview *overview)
+{
+	(void)reading;
+	if (overview->setup.findings.count)
+		puts("Setup");
+	VEC_FOR (finding, overview->setup.findings) {
+		printf("  %-9s", severity_name(finding->severity));
+		text_write(stdout, finding->message, strlen(finding->message));
+		printf("\n  %-9s%s\n", "", finding->fix);
+	}
+	if (overview->setup.findings.count)
+		putchar('\n');
+}
+
+void section_setup_json(json_t *result, const struct overview *overview)
+{
+	json_t *findings = json_array();
+
+	VEC_FOR (finding, overview->setup.findings)
+		json_push(findings,
+			  JSON_OBJECT({"check", json_text(finding->check)},
+				      {"severity", json_text(severity_name(finding->severity))},
+				      {"message", json_text(finding->message)},
+				      {"fix", json_text(finding->fix)}));
+	json_put(result, "setup", findings);
+}
+
+static void print_process(const struct trace_process *process, bool numbered)
+{
+	fputs("  ", stdout);
+	if (numbered)
+		printf("p%-3zu", process->index + 1);
+	fputs(text_label(process->service[0] ? process->service : process->name, 40).s, stdout);
+	if (process->pid)
+		printf(", pid %" PRIu64, process->pid);
+	if (process->host[0])
+		printf(" on %s", text_safe(process->host, 40).s);
+	if (numbered)
+		printf(": %s from %s ms",
+		       text_duration(trace_elapsed(process->first_ns, process->last_ns)).s,
+		       text_offset(process, process->first_ns).s);
+	if (process->whole_from_ns > process->first_ns)
+		printf("; its rings had wrapped, and all of them cover the last %s",
+		       text_duration(trace_elapsed(process->whole_from_ns, process->last_ns)).s);
+	putchar('\n');
+}
+
+void section_coverage_text(const struct reading *reading, const struct overview *overview)
+{
+	const struct coverage *coverage = &overview->coverage;
+	const struct trace_inputs *inputs = coverage->inputs;
+
+	printf("Coverage: %s in %s", text_plural(overview->census.events, "event").s,
+	       text_plural(coverage->segments, "segment").s);
+	if (inputs->files_chosen < inputs->files_found)
+		printf(" sampled from %s", text_count(inputs->files_found).s);
+	if (overview->census.activity)
+		printf(", %s", text_duration(coverage->duration_ns).s);
+	if (overview->census.activity && coverage->start_unix_ns)
+		printf(" from %s", text_wall_time(coverage->start_unix_ns).s);
+	if (coverage->lost_events)
+		printf("; %s lost", text_count(coverage->lost_events).s);
+	puts(coverage->truncated ? "; cut short" : "");
+	for (size_t i = 0; i < inputs->processes.count && i < PROCESS_ROWS; i++)
+		print_process(inputs->processes.items[i], inputs->processes.count > 1);
+	section_more(inputs->processes.count, PROCESS_ROWS);
+	if (coverage->gap_count)
+		printf("  %s not covered, in %s:\n", text_duration(coverage->uncovered_ns).s,
+		       text_plural(coverage->gap_count, "gap").s);
+	for (size_t i = 0; i < coverage->gaps.count && i < GAP_ROWS; i++) {
+		const struct trace_gap *gap = &coverage->gaps.items[i];
+		printf("    %s at %s ms, worker %s (%s)\n",
+		       text_duration(trace_elapsed(gap->from_ns, gap->until_ns)).s,
+		       text_offset(gap->process, gap->from_ns).s,
+		       text_worker(reading, gap->process, gap->worker).s, gap_causes[gap->cause]);
+	}
+}
+
+json_t *census_json(const struct census *census)
+{
+	json_t *counts = json_object();
+
+	VEC_FOR (row, census->names)
+		json_put(counts, row->name, json_u64(row->count));
+	return JSON_OBJECT({"events", json_u64(census->events)}, {"event_counts", counts});
+}
+
+static json_t *process_json(const struct trace_process *process)
+{
+	json_t *object = JSON_OBJECT({"process", json_text(process->name)},
+				     {"service", json_text(process->service)},
+				     {"host", json_text(process->host)},
+				     {"pid", process->pid ? json_u64(process->pid) : json_null()},
+				     {"segments", json_u64(process->segments)});
+
+	return json_add(json_add_time(object, "start", process, process->first_ns),
+			JSON_MEMBERS({"end_ns", json_u64(process->last_ns)},
+				     {"whole_from_ns", json_u64(process->whole_from_ns)},
+				     {"lost_events", json_u64(process->refused_events +
+							      process->missing_events)}));
+}
+
+static json_t *gap_json(const struct trace_gap *gap)
+{
+	json_t *object = JSON_OBJECT(
+		{"process", json_text(gap->process->name)}, {"worker", json_worker(gap->worker)},
+		{"cause", json_text(gap_causes[gap->cause])},
+		{"duration_ns", json_u64(trace_elapsed(gap->from_ns, gap->until_ns))});
+
+	return json_add_time(object, "start", gap->process, gap->from_ns);
+}
+
+void section_coverage_json(json_t *result, const struct overview *overview)
+{
+	const struct coverage *coverage = &overview->coverage;
+	json_t *processes = json_array(), *gaps = json_array(), *problems = json_array();
+
+	VEC_FOR (process, coverage->inputs->processes)
+		json_push(processes, process_json(*process));
+	VEC_FOR (gap, coverage->gaps)
+		json_push(gaps, gap_json(gap));
+	VEC_FOR (problem, coverage->inputs->problems)
+		json_push(problems, JSON_OBJECT({"path", json_text(problem->path)},
+						{"message", json_text(problem->message)},
+						{"skipped", json_boolean(problem->skipped)}));
+	json_put(result, "processes", processes);
+	json_put(result, "coverage",
+		 JSON_OBJECT({"empty", json_boolean(!overview->census.activity)},
+			     {"segments", json_u64(coverage->segments)},
+			     {"sampled", json_boolean(coverage->inputs->files_chosen <
+						      coverage->inputs->files_found)},
+			     {"duration_ns", json_u64(coverage->duration_ns)},
+			     {"lost_events", json_u64(coverage->lost_events)},
+			     {"refused_events", json_u64(coverage->refused_events)},
+			     {"truncated", json_boolean(coverage->truncated)},
+			     {"uncovered_ns", json_u64(coverage->uncovered_ns)},
+			     {"gap_count", json_u64(coverage->gap_count)}, {"gaps", gaps},
+			     {"problems", problems}));
+}

@@ -1,0 +1,201 @@
+/* The sections on workers and their polls. */
+#include <inttypes.h>
+
+#include "sections.h"
+
+#define WORKER_ROWS 12
+#define HUNG_ROWS 5
+#define LONG_POLL_ROWS 8
+#define LONG_POLL_STACKS 3
+#define LOCATION_ROWS 6
+
+static struct text percent(double share, bool known)
+{
+	struct text text = {"-"};
+
+	if (known)
+		sprintf(text.s, "%.1f%%", 100 * share);
+	return text;
+}
+
+static void print_worker(const struct reading *reading, const struct worker_row *row)
+{
+	printf("  %6s %11s %11s %10s %7s %7s %12s",
+	       text_worker(reading, row->worker.process, row->worker.id).s,
+	       text_count(row->polls).s, text_count(row->parks).s, text_duration(row->poll_ns).s,
+	       percent(row->utilization, row->active_ns || row->parked_ns).s,
+	       percent(row->cpu_ratio, row->cpu_periods).s,
+	       row->max_sched_wait_ns ? text_duration(row->max_sched_wait_ns).s : "-");
+	if (row->worker.thread_name[0])
+		printf("  %s", text_safe(row->worker.thread_name, 32).s);
+	putchar('\n');
+}
+
+static int busiest_first(const void *left, const void *right)
+{
+	const struct worker_row *a = left, *b = right;
+	int order = ORDER(trace_max(b->active_ns, b->poll_ns), trace_max(a->active_ns, a->poll_ns));
+
+	return order ? order : ORDER(a->worker.index, b->worker.index);
+}
+
+void section_workers_text(const struct reading *reading, const struct overview *overview)
+{
+	size_t count = overview->workers.rows.count;
+	struct workers shown = {0};
+
+	if (!count)
+		return;
+	VEC_FOR (row, overview->workers.rows)
+		*VEC_PUSH(shown.rows) = *row;
+	VEC_TRIM(shown.rows, busiest_first, WORKER_ROWS, WORKER_ROWS);
+	if (count > WORKER_ROWS)
+		section_title("Workers", "the busiest %d of %s", WORKER_ROWS, text_count(count).s);
+	else
+		section_title("Workers", NULL);
+	puts("  worker       polls       parks   in polls  active  on CPU  kernel wait  thread");
+	VEC_FOR (row, shown.rows)
+		print_worker(reading, row);
+	workers_free(&shown);
+}
+
+void section_workers_json(json_t *result, const struct overview *overview)
+{
+	json_t *rows = json_array();
+
+	VEC_FOR (row, overview->workers.rows)
+		json_push(rows,
+			  JSON_OBJECT({"process", json_text(row->worker.process->name)},
+				      {"id", json_u64(row->worker.id)},
+				      {"thread", json_text(row->worker.thread_name)},
+				      {"polls", json_u64(row->polls)},
+				      {"open_polls", json_u64(row->open_polls)},
+				      {"unended_polls", json_u64(row->unended_polls)},
+				      {"parks", json_u64(row->parks)},
+				      {"utilization", json_number(row->utilization)},
+				      {"cpu_ratio", row->cpu_periods ? json_number(row->cpu_ratio)
+								     : json_null()},
+				      {"poll_ns", json_u64(row->poll_ns)},
+				      {"active_ns", json_u64(row->active_ns)},
+				      {"parked_ns", json_u64(row->parked_ns)},
+				      {"max_sched_wait_ns", json_u64(row->max_sched_wait_ns)}));
+	json_put(result, "workers", rows);
+}
+
+static void print_polls(const struct reading *reading, const struct long_poll *rows, size_t count)
+{
+	puts("            duration       at ms       time (UTC)  worker        task  location");
+	for (const struct long_poll *row = rows; row < rows + count; row++) {
+		const struct trace_poll *poll = &row->poll;
+		printf("  %8s %9s %11s %16s %7s %11" PRIu64 "  %s%s\n",
+		       poll->state == TRACE_POLL_FINISHED ? "" : "at least",
+		       text_duration(row->duration_ns).s,
+		       text_offset(row->process, poll->start_ns).s,
+		       text_time_of_day(row->process, poll->start_ns).s,
+		       text_worker(reading, row->process, row->worker).s, poll->task,
+		       text_label(poll->location, TEXT_COLUMNS - 71).s,
+		       poll->state == TRACE_POLL_END_MISSING ? "  (its end is missing)" : "");
+		if (poll->stack && row < rows + LONG_POLL_STACKS)
+			printf("%23s%" PRIu32 " on-CPU, %" PRIu32 " off-CPU samples: %s\n", "",
+			       poll->on_cpu_samples, poll->off_cpu_samples,
+			       text_stack(poll->stack, TEXT_COLUMNS - 54).s);
+	}
+}
+
+void section_long_polls_text(const struct reading *reading, const struct overview *overview)
+{
+	const struct polls *polls = &overview->polls;
+	struct long_poll rows[LONG_POLL_ROWS];
+	size_t count = 0;
+
+	if (polls->hung.count) {
+		section_title("STILL RUNNING",
+			      "%s had not ended when recording stopped; a hang looks like this",
+			      text_plural(polls->hung_count, "long poll").s);
+		print_polls(reading, polls->hung.items, trace_min(polls->hung.count, HUNG_ROWS));
+		section_more(polls->hung_count, HUNG_ROWS);
+	}
+	VEC_FOR (row, polls->longest)
+		if (row->poll.state != TRACE_POLL_OPEN && count < LONG_POLL_ROWS)
+			rows[count++] = *row;
+	if (!polls->durations.count && !polls->unended)
+		return;
+	section_title("Long polls",
+		      "%s of %s finished polls took over 1 ms; p50 %s, p99 %s, max %s",
+		      polls->long_count ? text_count(polls->long_count).s : "none",
+		      text_count(polls->durations.count).s,
+		      text_duration(histogram_percentile(&polls->durations, 50)).s,
+		      text_duration(histogram_percentile(&polls->durations, 99)).s,
+		      text_duration(polls->durations.max).s);
+	if (count)
+		print_polls(reading, rows, count);
+	if (polls->unended)
+		printf("  Left out of every statistic: %s whose end is missing\n",
+		       text_plural(polls->unended, "poll").s);
+}
+
+static json_t *long_poll_json(const struct long_poll *row)
+{
+	static const char *const states[] = {"finished", "open", "end-missing"};
+	const struct trace_poll *poll = &row->poll;
+
+	return json_add(json_add_time(json_object(), "start", row->process, poll->start_ns),
+			JSON_MEMBERS({"duration_ns", json_u64(row->duration_ns)},
+				     {"state", json_text(states[poll->state])},
+				     {"process", json_text(row->process->name)},
+				     {"worker", json_u64(row->worker)},
+				     {"task", json_u64(poll->task)},
+				     {"location", json_text(poll->location)},
+				     {"on_cpu_samples", json_u64(poll->on_cpu_samples)},
+				     {"off_cpu_samples", json_u64(poll->off_cpu_samples)},
+				     {"stack", json_stack(poll->stack)}));
+}
+
+void section_long_polls_json(json_t *result, const struct overview *overview)
+{
+	const struct polls *polls = &overview->polls;
+	json_t *longest = json_array(), *hung = json_array();
+	json_t *totals =
+		JSON_OBJECT({"count", json_u64(polls->durations.count)},
+			    {"over_1ms", json_u64(polls->long_count)},
+			    {"open", json_u64(polls->open)}, {"unended", json_u64(polls->unended)});
+
+	VEC_FOR (row, polls->longest)
+		json_push(longest, long_poll_json(row));
+	VEC_FOR (row, polls->hung)
+		json_push(hung, long_poll_json(row));
+	json_add(result, JSON_MEMBERS({"polls", json_add_durations(totals, &polls->durations)},
+				      {"open_polls", hung}, {"long_polls", longest}));
+}
+
+void section_locations_text(const struct reading *reading, const struct overview *overview)
+{
+	const struct polls *polls = &overview->polls;
+
+	(void)reading;
+	if (!polls->locations.count)
+		return;
+	section_title("Poll time by location", NULL);
+	puts("   share       polls " DURATION_HEADINGS "  location");
+	for (size_t i = 0; i < polls->locations.count && i < LOCATION_ROWS; i++) {
+		const struct poll_location *row = &polls->locations.items[i];
+		double share =
+			(double)row->durations.total / (double)trace_max(polls->durations.total, 1);
+		printf("  %6s %11s ", percent(share, true).s, text_count(row->durations.count).s);
+		section_durations(&row->durations);
+		printf("  %s\n", text_label(row->location, TEXT_COLUMNS - 62).s);
+	}
+	section_more(polls->locations.count, LOCATION_ROWS);
+}
+
+void section_locations_json(json_t *result, const struct overview *overview)
+{
+	json_t *rows = json_array();
+
+	VEC_FOR (row, overview->polls.locations)
+		json_push(rows,
+			  json_add_durations(JSON_OBJECT({"location", json_text(row->location)},
+							 {"polls", json_u64(row->durations.count)}),
+					     &row->durations));
+	json_put(result, "locations", rows);
+}

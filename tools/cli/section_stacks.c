@@ -1,0 +1,111 @@
+/* The sections that group stacks: CPU samples and heap samples. */
+#include "sections.h"
+
+#define TEXT_ROWS 3
+#define JSON_ROWS 20
+
+static void print_groups(const char *title, const struct stack_groups *groups, uint64_t total)
+{
+	for (size_t i = 0; i < groups->rows.count && i < TEXT_ROWS; i++) {
+		const struct stack_group *group = &groups->rows.items[i];
+		printf("  %-8s %7s %5.1f%%  %s\n", i ? "" : title, text_count(group->count).s,
+		       100 * (double)group->count / (double)total,
+		       text_stack(group->stack, TEXT_COLUMNS - 27).s);
+	}
+}
+
+void section_samples_text(const struct reading *reading, const struct overview *overview)
+{
+	const struct samples *samples = &overview->samples;
+
+	(void)reading;
+	if (!samples->on_cpu && !samples->off_cpu)
+		return;
+	section_title("Samples", "%s on CPU; %s off CPU, of which %s blocked inside a poll",
+		      text_count(samples->on_cpu).s, text_count(samples->off_cpu).s,
+		      text_count(samples->off_cpu_in_poll).s);
+	print_groups("running", &samples->running, samples->on_cpu);
+	print_groups("blocked", &samples->blocked, samples->off_cpu_in_poll);
+}
+
+static uint64_t whole_bytes(double estimate)
+{
+	return estimate < 0x1p63 ? (uint64_t)estimate : INT64_MAX;
+}
+
+static json_t *groups_json(const struct stack_groups *groups, bool with_bytes)
+{
+	json_t *rows = json_array();
+
+	for (size_t i = 0; i < groups->rows.count && i < JSON_ROWS; i++) {
+		const struct stack_group *group = &groups->rows.items[i];
+		json_t *row = JSON_OBJECT({"count", json_u64(group->count)});
+		if (with_bytes)
+			json_put(row, "estimated_bytes", json_u64(whole_bytes(group->weight)));
+		json_push(rows, json_put(row, "stack", json_stack(group->stack)));
+	}
+	return rows;
+}
+
+void section_samples_json(json_t *result, const struct overview *overview)
+{
+	const struct samples *samples = &overview->samples;
+
+	json_put(result, "samples",
+		 JSON_OBJECT({"on_cpu", json_u64(samples->on_cpu)},
+			     {"off_cpu", json_u64(samples->off_cpu)},
+			     {"off_cpu_in_poll", json_u64(samples->off_cpu_in_poll)}));
+	json_put(result, "sample_groups",
+		 JSON_OBJECT({"on_cpu", groups_json(&samples->running, false)},
+			     {"off_cpu_in_poll", groups_json(&samples->blocked, false)},
+			     {"off_cpu_idle", groups_json(&samples->idle, false)}));
+}
+
+static void print_sites(const char *title, const struct stack_groups *sites, size_t rows)
+{
+	for (size_t i = 0; i < sites->rows.count && i < rows; i++)
+		printf("  %-10s %12s  %s\n", i ? "" : title,
+		       text_bytes(whole_bytes(sites->rows.items[i].weight)).s,
+		       text_stack(sites->rows.items[i].stack, TEXT_COLUMNS - 27).s);
+}
+
+void section_heap_text(const struct reading *reading, const struct overview *overview)
+{
+	const struct heap *heap = &overview->heap;
+
+	(void)reading;
+	if (!heap->allocs)
+		return;
+	section_title("Heap", "about %s allocated and %s of it not freed, from %s",
+		      text_bytes(whole_bytes(heap->estimated_bytes)).s,
+		      text_bytes(whole_bytes(heap->unfreed_estimated_bytes)).s,
+		      text_plural(heap->allocs, "sample").s);
+	print_sites("allocated", &heap->sites, 2);
+	print_sites("not freed", &heap->unfreed_sites, 2);
+	if (heap->dropped_allocs || heap->dropped_frees)
+		printf("  The sampler dropped %s and %s\n",
+		       text_plural(heap->dropped_allocs, "allocation").s,
+		       text_plural(heap->dropped_frees, "free").s);
+}
+
+void section_heap_json(json_t *result, const struct overview *overview)
+{
+	const struct heap *heap = &overview->heap;
+
+	if (!heap->allocs && !heap->frees && !heap->dropped_allocs && !heap->dropped_frees) {
+		json_put(result, "heap", json_null());
+		return;
+	}
+	json_put(result, "heap",
+		 JSON_OBJECT({"allocs", json_u64(heap->allocs)}, {"frees", json_u64(heap->frees)},
+			     {"sampled_bytes", json_u64(heap->sampled_bytes)},
+			     {"estimated_bytes", json_u64(whole_bytes(heap->estimated_bytes))},
+			     {"unfreed", json_u64(heap->unfreed)},
+			     {"unfreed_sampled_bytes", json_u64(heap->unfreed_sampled_bytes)},
+			     {"unfreed_estimated_bytes",
+			      json_u64(whole_bytes(heap->unfreed_estimated_bytes))},
+			     {"dropped_allocs", json_u64(heap->dropped_allocs)},
+			     {"dropped_frees", json_u64(heap->dropped_frees)},
+			     {"sites", groups_json(&heap->sites, true)},
+			     {"unfreed_sites", groups_json(&heap->unfreed_sites, true)}));
+}

@@ -1,0 +1,72 @@
+/* Times on the command line. */
+#include <ctype.h>
+#include <time.h>
+
+#include "reading.h"
+
+#define NS_PER_SECOND 1000000000LL
+
+/* Reads ".123" in units of which `one` makes a whole. */
+static const char *scan_fraction(const char *at, int64_t one, int64_t *ns)
+{
+	if ((*at != '.' && *at != ',') || !isdigit((unsigned char)at[1]))
+		return at;
+	for (at++; isdigit((unsigned char)*at); at++) {
+		one /= 10;
+		*ns += one * (*at - '0');
+	}
+	return at;
+}
+
+static bool parse_milliseconds(const char *text, int64_t *ns)
+{
+	bool negative = *text == '-';
+	const char *at = text + (negative || *text == '+');
+	const int64_t most_ms = INT64_MAX / 1000000 - 1;
+	int64_t ms = 0;
+
+	if (!isdigit((unsigned char)at[*at == '.']))
+		return false;
+	for (; isdigit((unsigned char)*at); at++)
+		if ((ms = 10 * ms + (*at - '0')) > most_ms)
+			return false;
+	*ns = ms * 1000000;
+	if (*at == '.') /* a comma here would be a separator of thousands */
+		at = scan_fraction(at, 1000000, ns);
+	*ns = negative ? -*ns : *ns;
+	return !*at || strcmp(at, "ms") == 0;
+}
+
+static bool parse_rfc3339(const char *text, int64_t *ns)
+{
+	struct tm parts = {0};
+	const char *at = strptime(text, "%Y-%m-%d", &parts);
+
+	if (!at || !*at || !strchr("Tt ", *at) || !(at = strptime(at + 1, "%H:%M:%S", &parts)))
+		return false;
+	*ns = 0;
+	at = scan_fraction(at, NS_PER_SECOND, ns);
+	at += *at == ' ';
+	if (strcmp(at, "z") != 0 && (!(at = strptime(at, "%z", &parts)) || *at))
+		return false;
+	/* timegm() would take February 30 for a day in March. */
+	struct tm day = {
+		.tm_year = parts.tm_year, .tm_mon = parts.tm_mon, .tm_mday = parts.tm_mday};
+	int64_t seconds = timegm(&day) + parts.tm_hour * 3600LL + parts.tm_min * 60LL +
+			  parts.tm_sec - parts.tm_gmtoff;
+	if (day.tm_mday != parts.tm_mday || seconds < 0 || seconds >= INT64_MAX / NS_PER_SECOND)
+		return false;
+	*ns += seconds * NS_PER_SECOND;
+	return true;
+}
+
+const char *cli_parse_time(const char *text, void *out)
+{
+	struct trace_time *time = out;
+
+	time->given = true;
+	time->wall = !parse_milliseconds(text, &time->ns);
+	if (time->wall && !parse_rfc3339(text, &time->ns))
+		return "milliseconds, or a time with its zone such as 2026-06-15T22:52:25.5Z";
+	return NULL;
+}
