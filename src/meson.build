@@ -1,4 +1,111 @@
 subdir('dial9')
+
+# libxtc_tail links libc alone. It is never unloaded, because threads call it as they exit, and it
+# is bound at load, because the lazy binder does not fit a small signal stack.
+recorder_sources = files(
+  'control/basics.c',
+  'control/control.c',
+  'control/read.c',
+  'control/status.c',
+  'dial9/encode.c',
+  'record/arena.c',
+  'record/clock.c',
+  'record/facts.c',
+  'record/fields.c',
+  'record/handoff.c',
+  'record/lane.c',
+  'record/names.c',
+  'record/parse.c',
+  'record/process.c',
+  'record/report.c',
+  'record/sched_hooks.c',
+  'record/settings.c',
+  'record/spans.c',
+  'record/sys.c',
+  'record/table.c',
+  'record/tasks.c',
+  'record/text.c',
+  'record/writer.c',
+  'spill/block.c',
+  'spill/events.c',
+  'spill/file.c',
+  'spill/in_flight.c',
+  'spill/metadata.c',
+  'spill/schemas.c',
+  'spill/segment.c',
+  'spill/shapes.c',
+  'spill/snapshot.c',
+  'spill/spill.c',
+  'spill/view.c',
+)
+recorder_args = cc.get_supported_arguments('-fno-plt', '-Wno-tsan')
+version_script = meson.current_source_dir() / 'libxtc_tail.map'
+recorder_link_args = ['-Wl,-z,nodelete', '-Wl,-z,now', '-Wl,--version-script=' + version_script]
+
+xtc_tail_static = static_library(
+  'xtc_tail',
+  recorder_sources,
+  c_args: recorder_args,
+  include_directories: src_inc,
+  dependencies: threads_dep,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+  install: true,
+)
+
+xtc_tail_shared = shared_library(
+  'xtc_tail',
+  link_whole: xtc_tail_static,
+  link_args: recorder_link_args,
+  link_depends: version_script,
+  dependencies: threads_dep,
+  version: meson.project_version(),
+  install: true,
+)
+
+# It holds its own copy of the recorder, so that it is the only file a container needs.
+xtc_tail_preload = shared_library(
+  'xtc_tail_preload',
+  'preload/choice.c',
+  'preload/descriptors.c',
+  'preload/io.c',
+  'preload/label.c',
+  'preload/loop.c',
+  'preload/real.c',
+  'preload/waits.c',
+  c_args: recorder_args,
+  include_directories: src_inc,
+  link_whole: xtc_tail_static,
+  link_args: recorder_link_args,
+  link_depends: version_script,
+  dependencies: [threads_dep, dependency('dl')],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+)
+
+xtc_tail_dep = declare_dependency(include_directories: public_inc, link_with: xtc_tail_shared)
+xtc_tail_static_dep = declare_dependency(
+  include_directories: public_inc,
+  link_with: xtc_tail_static,
+  dependencies: threads_dep,
+)
+meson.override_dependency('xtc-tail', xtc_tail_dep, static: false)
+meson.override_dependency('xtc-tail', xtc_tail_static_dep, static: true)
+
+install_headers(
+  '../include/xtc.h',
+  '../include/xtc_tail.h',
+  '../include/xtc_tail_hooks.h',
+  subdir: 'xtc-tail',
+)
+pkgconfig.generate(
+  name: 'xtc-tail',
+  description: 'A flight recorder for event loops, fiber schedulers and thread pools',
+  libraries: ['-L${libdir}', '-lxtc_tail'],
+  libraries_private: '-pthread',
+  subdirs: 'xtc-tail',
+)
+
 if with_tools
   subdir('trace')
   subdir('analysis')

@@ -1,1 +1,2 @@
+subdir('record')
 subdir('cli')

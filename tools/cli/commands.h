@@ -6,6 +6,7 @@
 
 /* clang-format off */
 #define CLI_COMMANDS(X) \
+	X(record) \
 	X(analyze) \
 	X(events) \
 	/* the end */

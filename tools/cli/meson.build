@@ -7,6 +7,7 @@ cli_sources = files(
   'messages.c',
   'options.c',
   'reading.c',
+  'record.c',
   'section_coverage.c',
   'section_polls.c',
   'section_stacks.c',
@@ -15,7 +16,7 @@ cli_sources = files(
   'text.c',
   'times.c',
 )
-cli_deps = [analysis_dep, jansson_dep]
+cli_deps = [analysis_dep, jansson_dep, record_dep]
 
 xtc_tail_exe = executable(
   'xtc-tail',

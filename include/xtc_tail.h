@@ -1,0 +1,153 @@
+/*
+ * xtc-tail: switch the flight recorder on, and get out what it holds.
+ *
+ * Every call is thread-safe and keeps no pointer that it is given. Those that return int give
+ * XTC_OK or an XTC_E_* code; xtc_tail_status() has the words for the last failure.
+ */
+#ifndef XTC_TAIL_H
+#define XTC_TAIL_H
+
+#include "xtc.h"
+#include "xtc_tail_hooks.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Replaces the set of sources (XTC_TAIL_SCHED and so on) and returns the previous one. If the
+ * recorder's memory cannot be had, nothing is switched on and the status says why.
+ */
+XTC_API unsigned xtc_tail_enable(unsigned sources);
+
+/* Switches every source off. What was recorded stays. */
+XTC_API void xtc_tail_disable(void);
+
+/*
+ * Applies the XTC_TAIL_* environment variables, as the library does when it loads, and returns the
+ * sources that it enabled. Without XTC_TAIL_ENABLE it returns 0 and leaves the sources alone.
+ */
+XTC_API unsigned xtc_tail_from_env(void);
+
+/*
+ * Does what the environment variable `name` would, with or without its prefix and in any case:
+ * xtc_tail_configure("ring", "16M"). A NULL value restores the default.
+ *
+ * XTC_E_NOTFOUND: no such setting. XTC_E_INVAL: the value is not understood, or the setting is
+ * "memory" or "shm" and recording has already begun. Nothing changes on failure.
+ */
+XTC_API int xtc_tail_configure(const char *name, const char *value);
+
+/*
+ * Adds a key to every later segment's metadata, such as "backend" or "version", or replaces its
+ * value. XTC_E_INVAL: the key is empty or the recorder's own. XTC_E_RANGE: a text passes 255 bytes.
+ * XTC_E_RESOURCE: there are 64 keys already.
+ */
+XTC_API int xtc_tail_metadata(const char *key, const char *value);
+
+/* Names a kind of xtc_tail_app() event. XTC_E_INVAL: kind > 255 or no name. XTC_E_RANGE: too long.
+ */
+XTC_API int xtc_tail_app_name(unsigned kind, const char *name);
+
+/* Discards the records held and zeroes the loss counts. Live tasks stay known. */
+XTC_API int xtc_tail_reset(void);
+
+/* Records held. Async-signal-safe. */
+XTC_API size_t xtc_tail_count(void);
+
+/* Records overwritten or refused. Async-signal-safe. */
+XTC_API uint64_t xtc_tail_dropped(void);
+
+/* What a record is, and its `detail`. For the XTC_TAIL_APP source, `kind` is the caller's own. */
+enum xtc_tail_kind {
+	XTC_TAIL_SPAWN = 0,
+	XTC_TAIL_EXIT = 1,     /* the reason */
+	XTC_TAIL_WAKE = 2,     /* the woken task's id */
+	XTC_TAIL_RUN = 3,      /* ns since the task was woken, or 0 */
+	XTC_TAIL_PARK = 4,     /* what it waits on */
+	XTC_TAIL_SEND = 5,     /* bytes */
+	XTC_TAIL_RECV = 6,     /* bytes */
+	XTC_TAIL_MBOX_HWM = 7, /* the new peak depth */
+
+	XTC_TAIL_POLL_END = 32,      /* a poll that ended without parking */
+	XTC_TAIL_WORKER_PARK = 33,   /* thread CPU time in ns */
+	XTC_TAIL_WORKER_UNPARK = 34, /* thread CPU time in ns */
+	XTC_TAIL_QUEUE_DEPTH = 35,   /* the depth */
+
+	/* Of the XTC_TAIL_APP source, above the caller's kinds. */
+	XTC_TAIL_SPAN_ENTER = 256, /* the span's id */
+	XTC_TAIL_SPAN_EXIT = 257,  /* the span's id */
+	XTC_TAIL_SPAN_CLOSE = 258, /* the span's id */
+	XTC_TAIL_EVENT = 259,
+};
+
+/* The `loop_id` of a record made outside any worker. */
+#define XTC_TAIL_NO_LOOP 0xffffffffU
+
+typedef struct xtc_tail_rec {
+	uint64_t ts_ns;
+	uint32_t source;
+	uint32_t kind;
+	xtc_pid_t pid; /* the worker, then the low 32 bits and the rest of the task's id */
+	uint64_t detail;
+} xtc_tail_rec_t;
+
+typedef int (*xtc_tail_fn)(const xtc_tail_rec_t *record, void *user);
+
+/*
+ * Calls `fn` for a copy of each record held, oldest first, until it returns nonzero. Consumes
+ * nothing. It allocates, so it is not for signal handlers.
+ */
+XTC_API int xtc_tail_read(xtc_tail_fn fn, void *user);
+
+/*
+ * Writes all that is held to a file, pipe or socket as one dial9 segment. Consumes nothing.
+ *
+ * This and xtc_tail_spill_dial9() are async-signal-safe, fit a 16 KiB alternate stack, never stop
+ * another thread and raise no signal. They preserve errno on success; with XTC_E_IO it is the
+ * cause.
+ */
+XTC_API int xtc_tail_dump_dial9(int fd);
+
+/*
+ * Writes DIR/xtc-tail-<pid>-<monotonic ns>.d9 with what no earlier spill to that directory held.
+ * The name appears once the file is whole. XTC_E_AGAIN: another spill is in progress.
+ */
+XTC_API int xtc_tail_spill_dial9(const char *dir);
+
+/* Counts run from the start of the process or the last xtc_tail_reset(). */
+typedef struct xtc_tail_status {
+	size_t size; /* set this to sizeof(xtc_tail_status_t) */
+
+	unsigned sources;      /* asked for */
+	unsigned sources_live; /* of those, the ones that are recording */
+	unsigned threads;      /* live threads that have a ring */
+	int last_error;        /* an XTC_E_* code, or XTC_OK if nothing has failed */
+
+	uint64_t records;      /* held in the rings */
+	uint64_t live_tasks;   /* in the in-flight table */
+	uint64_t memory_bytes; /* claimed out of XTC_TAIL_MEMORY */
+
+	uint64_t lost_overwritten; /* by a ring's wrapping, whether or not they had been spilled */
+	uint64_t lost_interrupted; /* made by a signal handler that interrupted a hook */
+	uint64_t lost_no_ring;     /* made by a thread past the thread or memory limit */
+
+	uint64_t overflow_names;  /* names that were cut or did not fit */
+	uint64_t overflow_tasks;  /* tasks and spans left out of the in-flight table */
+	uint64_t overflow_fields; /* events whose fields were cut */
+
+	uint64_t spills;         /* since the process began */
+	uint64_t spill_failures; /* since the process began */
+	uint64_t last_spill_ns;  /* when the last good spill was taken, or 0 */
+	char last_spill_path[512];
+	char last_error_text[512];
+} xtc_tail_status_t;
+
+/* XTC_E_INVAL: `status` is NULL or its size is not set. Async-signal-safe. */
+XTC_API int xtc_tail_status(xtc_tail_status_t *status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

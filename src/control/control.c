@@ -1,0 +1,169 @@
+/*
+ * The library's life: loading, configuration and exit. The gate is defined here because every hook
+ * reads it, so that a static link which uses any of them gets the constructor too.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "record/arena.h"
+#include "record/facts.h"
+#include "record/parse.h"
+#include "record/settings.h"
+#include "record/writer.h"
+#include "spill/file.h"
+#include "spill/spill.h"
+
+/* Before the program's own constructors, and after its destructors. */
+#define OUTERMOST 101
+
+unsigned xtc_tail_gate;
+
+XTC_API void xtc_tail_load_once_(void);
+
+static bool spills_on(enum xt_trigger trigger)
+{
+	return *xt_settings.dir && (xt_load(xt_settings.triggers) & trigger);
+}
+
+/* Now, while the process still has the rights that it started with. */
+static void prepare_directory(void)
+{
+	static char path[PATH_MAX];
+
+	if (!*xt_settings.dir || !xtc_tail_on(XTC_TAIL_ALL))
+		return;
+	xt_text_copy(path, sizeof(path), xt_settings.dir);
+	if (!xt_make_directories(path, 0777))
+		xt_report(XT_ALSO_STDERR, XTC_E_IO, errno, "cannot create XTC_TAIL_DIR ", path);
+}
+
+struct locked {
+	sigset_t signals;
+	int error;
+};
+
+static void begin(struct locked *locked)
+{
+	locked->error = errno;
+	xt_process_lock(&locked->signals);
+}
+
+static void end(const struct locked *locked)
+{
+	xt_process_unlock(&locked->signals);
+	errno = locked->error;
+}
+
+unsigned xtc_tail_enable(unsigned sources)
+{
+	struct locked locked;
+
+	begin(&locked);
+	unsigned before = xt_process_set_sources(sources);
+	if (!before)
+		prepare_directory();
+	end(&locked);
+	return before;
+}
+
+void xtc_tail_disable(void)
+{
+	xtc_tail_enable(0);
+}
+
+unsigned xtc_tail_from_env(void)
+{
+	struct locked locked;
+	unsigned enabled = 0;
+
+	begin(&locked);
+	if (xt_settings_from_env()) {
+		xt_process_set_sources(xt_load(xt_settings.sources));
+		enabled = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
+	}
+	prepare_directory();
+	end(&locked);
+	return enabled;
+}
+
+int xtc_tail_configure(const char *name, const char *value)
+{
+	struct locked locked;
+
+	if (!name)
+		return XTC_E_INVAL;
+	begin(&locked);
+	int code = xt_settings_set(name, value);
+	if (code == XTC_OK && xt_settings_is_enable(name))
+		xt_process_set_sources(xt_load(xt_settings.sources));
+	if (code == XTC_OK)
+		prepare_directory();
+	end(&locked);
+	return code;
+}
+
+static bool is_own_key(const char *key)
+{
+	return strcmp(key, "boot_id") == 0 || strcmp(key, "segment.complete") == 0 ||
+	       strncmp(key, "xtc.", 4) == 0 || strncmp(key, "runtime.", 8) == 0;
+}
+
+int xtc_tail_metadata(const char *key, const char *value)
+{
+	struct locked locked;
+
+	if (!key || !*key || !value || is_own_key(key))
+		return XTC_E_INVAL;
+	begin(&locked);
+	int code = xt_facts_note(key, value);
+	end(&locked);
+	return code;
+}
+
+int xtc_tail_app_name(unsigned kind, const char *name)
+{
+	struct locked locked;
+
+	if (kind >= XT_APP_KINDS || !name || !*name)
+		return XTC_E_INVAL;
+	begin(&locked);
+	int code = xt_facts_app_name(kind, name);
+	end(&locked);
+	return code;
+}
+
+/*
+ * Exported, and called through a pointer, for a program that has both the shared library and the
+ * preload library: the loader binds everything to one of them, and the other must stay asleep.
+ */
+void xtc_tail_load_once_(void)
+{
+	static bool done;
+
+	if (!done)
+		xtc_tail_from_env();
+	done = true;
+}
+
+__attribute__((constructor(OUTERMOST))) static void at_load(void)
+{
+	void (*volatile load)(void) = xtc_tail_load_once_;
+
+	load();
+}
+
+__attribute__((destructor(OUTERMOST))) static void at_exit(void)
+{
+	const struct xt_arena *arena = xt_process_arena_if_any();
+	int saved = errno;
+
+	if (!arena || !xt_process_is_self())
+		return;
+	if (xt_writer_attached())
+		xtc_tail_worker_stop();
+	/* The file is the only copy if the spill fails, so it stays then. */
+	if (!spills_on(XT_ON_EXIT) || !xt_load(arena->sources_ever) ||
+	    xt_spill(xt_settings.dir, "exit", XT_SPILL_LAST) == XTC_OK)
+		xt_arena_unlink();
+	errno = saved;
+}

@@ -1,0 +1,129 @@
+/* The public calls that count what the rings hold, and the one that empties them. */
+#include <string.h>
+
+#include "record/report.h"
+#include "record/sys.h"
+#include "record/writer.h"
+#include "spill/snapshot.h"
+
+/* Sources that record through hooks alone. */
+#define HOOK_SOURCES (XTC_TAIL_SCHED | XTC_TAIL_MSG | XTC_TAIL_APP)
+
+struct tally {
+	uint64_t held;
+	uint64_t overwritten;
+	unsigned threads;
+};
+
+static bool open_view(struct xt_view *view)
+{
+	const struct xt_arena *arena = xt_process_arena_if_any();
+
+	return arena && !xt_view_open(view, arena, arena->layout.bytes, false);
+}
+
+static struct tally tally_rings(const struct xt_view *view)
+{
+	struct tally tally = {0};
+	struct xt_ring_view ring;
+	struct xt_mark end;
+
+	for (uint32_t i = 0; i < xt_view_rings(view); i++) {
+		if (!xt_view_ring(view, i, &ring) || !xt_ring_end(&ring, &end))
+			continue;
+		uint64_t floor = xt_min(xt_ring_floor(view, &ring).seq, end.seq);
+		uint64_t oldest = xt_max(xt_ring_oldest_seq(&ring, &end), floor);
+
+		tally.held += end.seq - oldest;
+		tally.overwritten += oldest - floor;
+		tally.threads += xt_load(ring.ring->owned);
+	}
+	return tally;
+}
+
+static uint64_t counter(const struct xt_view *view, enum xt_counter which)
+{
+	uint64_t at_reset = xt_acquire(xt_process.counters_at_reset[which]);
+
+	return xt_load(view->arena->counters[which]) - at_reset;
+}
+
+size_t xtc_tail_count(void)
+{
+	struct xt_view view;
+
+	return open_view(&view) ? tally_rings(&view).held : 0;
+}
+
+uint64_t xtc_tail_dropped(void)
+{
+	struct xt_view view;
+
+	if (!open_view(&view))
+		return 0;
+	return tally_rings(&view).overwritten + counter(&view, XT_LOST_INTERRUPTED) +
+	       counter(&view, XT_LOST_NO_RING);
+}
+
+int xtc_tail_reset(void)
+{
+	struct xt_view view;
+	struct xt_ring_view ring;
+	struct xt_mark end;
+	sigset_t signals;
+
+	if (!open_view(&view))
+		return XTC_OK;
+
+	struct xt_arena *arena = xt_process_arena_if_any();
+	xt_process_lock(&signals);
+	xt_store(arena->reset_ns, xt_clock_ns(CLOCK_MONOTONIC));
+	for (uint32_t i = 0; i < xt_view_rings(&view); i++)
+		if (xt_view_ring(&view, i, &ring) && xt_ring_end(&ring, &end)) {
+			struct xt_ring *writable = (struct xt_ring *)ring.ring;
+			xt_store(writable->floor_seq, end.seq);
+			xt_release(writable->floor_pos, end.pos);
+		}
+	for (size_t i = 0; i < XT_COUNTERS; i++)
+		xt_release(xt_process.counters_at_reset[i], xt_load(arena->counters[i]));
+	xt_process_unlock(&signals);
+	return XTC_OK;
+}
+
+static void fill_from_arena(const struct xt_view *view, xtc_tail_status_t *status)
+{
+	struct tally tally = tally_rings(view);
+	uint32_t entries = xt_view_entries(view);
+	struct xt_flight flight;
+
+	status->threads = tally.threads;
+	status->records = tally.held;
+	status->memory_bytes = view->layout.pool_at + entries * sizeof(struct xt_entry) +
+			       (xt_load(view->arena->marks) & UINT32_MAX) * XT_CHUNK_BYTES;
+	status->lost_overwritten = tally.overwritten;
+	status->lost_interrupted = counter(view, XT_LOST_INTERRUPTED);
+	status->lost_no_ring = counter(view, XT_LOST_NO_RING);
+	status->overflow_names = counter(view, XT_OVERFLOW_NAMES);
+	status->overflow_tasks = counter(view, XT_OVERFLOW_TASKS);
+	status->overflow_fields = counter(view, XT_OVERFLOW_FIELDS);
+	for (uint32_t index = 1; index <= entries; index++)
+		status->live_tasks +=
+			xt_view_entry(view, index, &flight) && flight.kind == XT_TAG_TASK;
+}
+
+int xtc_tail_status(xtc_tail_status_t *status)
+{
+	xtc_tail_status_t full = {0};
+	struct xt_view view;
+
+	if (!status || status->size <= sizeof(status->size))
+		return XTC_E_INVAL;
+	full.size = xt_min(status->size, sizeof(full));
+	full.sources = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
+	full.sources_live = full.sources & HOOK_SOURCES;
+	xt_report_fill_status(&full);
+	if (open_view(&view))
+		fill_from_arena(&view, &full);
+	memcpy(status, &full, full.size);
+	return XTC_OK;
+}

@@ -1,0 +1,106 @@
+#include "preload/descriptors.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "record/sys.h"
+
+#define BUCKETS 65536
+#define WAYS 4
+
+struct watch {
+	_Atomic uint64_t data;
+	_Atomic int epoll_fd; /* plus one; 0 if unused */
+	_Atomic int fd;
+};
+
+struct xt_fd *_Atomic xt_fd_blocks[XT_FD_BLOCKS];
+static void *_Atomic watches;
+
+static void *map_once(void *_Atomic *slot, size_t size)
+{
+	void *memory = xt_acquire(*slot);
+	void *other = NULL;
+	int saved = errno;
+
+	if (!memory && (memory = xt_sys_map(size)) &&
+	    !atomic_compare_exchange_strong(slot, &other, memory)) {
+		munmap(memory, size);
+		memory = other;
+	}
+	errno = saved;
+	return memory;
+}
+
+struct xt_fd *xt_fd_make(int fd)
+{
+	unsigned block = (unsigned)fd / XT_FD_BLOCK;
+
+	if (block < XT_FD_BLOCKS)
+		map_once((void *_Atomic *)&xt_fd_blocks[block], XT_FD_BLOCK * sizeof(struct xt_fd));
+	return xt_fd_find(fd);
+}
+
+/* Neighbouring pointers go to neighbouring buckets, so that few pages are ever touched. */
+static struct watch *bucket_of(struct watch *table, int epoll_fd, uint64_t data)
+{
+	uint64_t spread =
+		(data >> 6) + (data >> 32) + (data & 63) * 1031 + (uint64_t)epoll_fd * 4099;
+
+	return &table[spread % BUCKETS * WAYS];
+}
+
+static bool is_watch(const struct watch *watch, int epoll_fd, uint64_t data)
+{
+	return xt_load(watch->data) == data && xt_load(watch->epoll_fd) == epoll_fd + 1;
+}
+
+void xt_fd_watch(int epoll_fd, int fd, uint64_t data)
+{
+	struct xt_fd *entry = xt_fd_make(fd);
+	if (!entry)
+		return;
+
+	/* The usual case is data.fd, beside four bytes that are often left unset. */
+	int first = xt_load(entry->epoll_fd);
+	if ((uint32_t)data == (uint32_t)fd && (!first || first == epoll_fd + 1)) {
+		xt_store(entry->epoll_fd, epoll_fd + 1);
+		return;
+	}
+	if (first == epoll_fd + 1)
+		xt_store(entry->epoll_fd, 0);
+
+	struct watch *table = map_once(&watches, sizeof(struct watch) * BUCKETS * WAYS);
+	if (!table)
+		return;
+	/* Newest first, so that what falls off the end is most likely closed by now. */
+	struct watch *bucket = bucket_of(table, epoll_fd, data);
+	int way = 0;
+	while (way < WAYS - 1 && !is_watch(&bucket[way], epoll_fd, data))
+		way++;
+	for (; way; way--) {
+		xt_store(bucket[way].data, xt_load(bucket[way - 1].data));
+		xt_store(bucket[way].epoll_fd, xt_load(bucket[way - 1].epoll_fd));
+		xt_store(bucket[way].fd, xt_load(bucket[way - 1].fd));
+	}
+	xt_store(bucket->data, data);
+	xt_store(bucket->epoll_fd, epoll_fd + 1);
+	xt_store(bucket->fd, fd);
+}
+
+struct xt_fd *xt_fd_of_event(int epoll_fd, uint64_t data)
+{
+	struct xt_fd *entry = xt_fd_find((int)(uint32_t)data);
+
+	if (entry && xt_load(entry->epoll_fd) == epoll_fd + 1)
+		return entry;
+
+	struct watch *table = xt_acquire(watches);
+	if (!table)
+		return NULL;
+	const struct watch *bucket = bucket_of(table, epoll_fd, data);
+	for (int way = 0; way < WAYS; way++)
+		if (is_watch(&bucket[way], epoll_fd, data))
+			return xt_fd_find(xt_load(bucket[way].fd));
+	return NULL;
+}

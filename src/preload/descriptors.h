@@ -1,0 +1,47 @@
+/*
+ * What is known of each descriptor. Any thread or signal handler may call these; a race between
+ * them can only send a poll to the wrong task. They preserve errno.
+ */
+#ifndef XT_PRELOAD_DESCRIPTORS_H
+#define XT_PRELOAD_DESCRIPTORS_H
+
+#include "record/layout.h"
+#include "xtc_tail_hooks.h"
+
+enum xt_origin {
+	XT_FD_OTHER,
+	XT_FD_ACCEPTED,
+	XT_FD_OUTBOUND
+};
+
+struct xt_fd {
+	xtc_tail_task_t task;
+	_Atomic uint64_t ready; /* the round in which a loop last found it ready, and how */
+	_Atomic uint64_t inode; /* when it was labelled */
+	_Atomic uint32_t label; /* an incarnation << 16 | a name in that arena */
+	_Atomic int epoll_fd;   /* plus one: an epoll set that reports it by its own number */
+	_Atomic uint8_t origin;
+};
+
+#define XT_FD_BLOCK 1024
+#define XT_FD_BLOCKS 4096
+
+extern struct xt_fd *_Atomic xt_fd_blocks[XT_FD_BLOCKS] __attribute__((visibility("hidden")));
+
+/* NULL for a descriptor of which nothing is known. */
+static inline struct xt_fd *xt_fd_find(int fd)
+{
+	unsigned block = (unsigned)fd / XT_FD_BLOCK;
+	struct xt_fd *entries = block < XT_FD_BLOCKS ? xt_acquire(xt_fd_blocks[block]) : NULL;
+
+	return entries ? &entries[fd % XT_FD_BLOCK] : NULL;
+}
+
+/* NULL past the limit, or without memory. */
+struct xt_fd *xt_fd_make(int fd);
+
+/* epoll reports the program's own 64 bits in place of a descriptor; these map them back. */
+void xt_fd_watch(int epoll_fd, int fd, uint64_t data);
+struct xt_fd *xt_fd_of_event(int epoll_fd, uint64_t data);
+
+#endif

@@ -1,0 +1,174 @@
+/* Interposers for the calls that serve, open and close a descriptor. None looks at a buffer. */
+#include "preload/real.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "preload/loop.h"
+
+#define READS(fd, ...) (xt_loop_serve(fd, XT_READY_IN), XT_REAL(__VA_ARGS__))
+#define WRITES(fd, ...) (xt_loop_serve(fd, XT_READY_OUT), XT_REAL(__VA_ARGS__))
+
+XT_INTERPOSE(ssize_t, read, int fd, void *buffer, size_t size)
+{
+	return READS(fd, read, fd, buffer, size);
+}
+
+XT_INTERPOSE(ssize_t, __read_chk, int fd, void *buffer, size_t size, size_t room)
+{
+	return READS(fd, __read_chk, fd, buffer, size, room);
+}
+
+XT_INTERPOSE(ssize_t, readv, int fd, const struct iovec *parts, int count)
+{
+	return READS(fd, readv, fd, parts, count);
+}
+
+XT_INTERPOSE(ssize_t, recv, int fd, void *buffer, size_t size, int flags)
+{
+	return READS(fd, recv, fd, buffer, size, flags);
+}
+
+XT_INTERPOSE(ssize_t, __recv_chk, int fd, void *buffer, size_t size, size_t room, int flags)
+{
+	return READS(fd, __recv_chk, fd, buffer, size, room, flags);
+}
+
+XT_INTERPOSE(ssize_t, recvfrom, int fd, void *buffer, size_t size, int flags, __SOCKADDR_ARG from,
+	     socklen_t *length)
+{
+	return READS(fd, recvfrom, fd, buffer, size, flags, from, length);
+}
+
+XT_INTERPOSE(ssize_t, __recvfrom_chk, int fd, void *buffer, size_t size, size_t room, int flags,
+	     __SOCKADDR_ARG from, socklen_t *length)
+{
+	return READS(fd, __recvfrom_chk, fd, buffer, size, room, flags, from, length);
+}
+
+XT_INTERPOSE(ssize_t, recvmsg, int fd, struct msghdr *message, int flags)
+{
+	return READS(fd, recvmsg, fd, message, flags);
+}
+
+XT_INTERPOSE(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags,
+	     struct timespec *timeout)
+{
+	return READS(fd, recvmmsg, fd, messages, count, flags, timeout);
+}
+
+XT_INTERPOSE(int, eventfd_read, int fd, eventfd_t *value)
+{
+	return READS(fd, eventfd_read, fd, value);
+}
+
+XT_INTERPOSE(ssize_t, splice, int from, off64_t *from_at, int to, off64_t *to_at, size_t size,
+	     unsigned flags)
+{
+	return READS(from, splice, from, from_at, to, to_at, size, flags);
+}
+
+XT_INTERPOSE(ssize_t, write, int fd, const void *buffer, size_t size)
+{
+	return WRITES(fd, write, fd, buffer, size);
+}
+
+XT_INTERPOSE(ssize_t, writev, int fd, const struct iovec *parts, int count)
+{
+	return WRITES(fd, writev, fd, parts, count);
+}
+
+XT_INTERPOSE(ssize_t, send, int fd, const void *buffer, size_t size, int flags)
+{
+	return WRITES(fd, send, fd, buffer, size, flags);
+}
+
+XT_INTERPOSE(ssize_t, sendto, int fd, const void *buffer, size_t size, int flags,
+	     __CONST_SOCKADDR_ARG to, socklen_t length)
+{
+	return WRITES(fd, sendto, fd, buffer, size, flags, to, length);
+}
+
+XT_INTERPOSE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
+{
+	return WRITES(fd, sendmsg, fd, message, flags);
+}
+
+XT_INTERPOSE(int, sendmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+	return WRITES(fd, sendmmsg, fd, messages, count, flags);
+}
+
+XT_INTERPOSE(ssize_t, sendfile, int to, int from, off_t *at, size_t size)
+{
+	return WRITES(to, sendfile, to, from, at, size);
+}
+
+XT_INTERPOSE(ssize_t, sendfile64, int to, int from, off64_t *at, size_t size)
+{
+	return WRITES(to, sendfile64, to, from, at, size);
+}
+
+static void set_origin(int fd, enum xt_origin origin)
+{
+	struct xt_fd *entry = xt_fd_make(fd);
+
+	if (entry)
+		xt_store(entry->origin, origin);
+}
+
+/* Whatever had this number before was closed where no interposer saw it. */
+static int opened(int fd, enum xt_origin origin)
+{
+	if (fd >= 0)
+		xt_loop_forget(fd);
+	if (fd >= 0 && origin != XT_FD_OTHER)
+		set_origin(fd, origin);
+	return fd;
+}
+
+XT_INTERPOSE(int, accept, int fd, __SOCKADDR_ARG peer, socklen_t *length)
+{
+	return opened(READS(fd, accept, fd, peer, length), XT_FD_ACCEPTED);
+}
+
+XT_INTERPOSE(int, accept4, int fd, __SOCKADDR_ARG peer, socklen_t *length, int flags)
+{
+	return opened(READS(fd, accept4, fd, peer, length, flags), XT_FD_ACCEPTED);
+}
+
+XT_INTERPOSE(int, socket, int domain, int type, int protocol)
+{
+	return opened(XT_REAL(socket, domain, type, protocol), XT_FD_OTHER);
+}
+
+XT_INTERPOSE(int, connect, int fd, __CONST_SOCKADDR_ARG peer, socklen_t length)
+{
+	int result = XT_REAL(connect, fd, peer, length);
+
+	if (result == 0 || errno == EINPROGRESS)
+		set_origin(fd, XT_FD_OUTBOUND);
+	return result;
+}
+
+XT_INTERPOSE(int, close, int fd)
+{
+	xt_loop_forget(fd);
+	return XT_REAL(close, fd);
+}
+
+XT_INTERPOSE(int, dup2, int from, int to)
+{
+	int result = XT_REAL(dup2, from, to);
+
+	return from == to ? result : opened(result, XT_FD_OTHER);
+}
+
+XT_INTERPOSE(int, dup3, int from, int to, int flags)
+{
+	return opened(XT_REAL(dup3, from, to, flags), XT_FD_OTHER);
+}

@@ -1,0 +1,204 @@
+#include "preload/loop.h"
+
+#include <errno.h>
+
+#include "preload/label.h"
+#include "record/lane.h"
+#include "record/names.h"
+#include "xtc_tail.h"
+
+#define ROUNDS_A_THREAD (UINT64_C(1) << 40)
+
+_Thread_local struct xt_loop xt_loop;
+
+/* The program may have run tasks of its own inside our poll, or ended it by parking. */
+static void end_poll(struct xt_writer *w, struct xt_loop *loop, uint64_t now)
+{
+	xtc_tail_task_t polled = {loop->polled};
+
+	if (loop->closed)
+		xt_task_exit(w, &polled, 0, now);
+	else if (w->task == polled.handle)
+		xt_lane_end_poll_of(w, (struct xt_task){w->task, xt_lane_entry(w)},
+				    XT_END_PARKED +
+					    (loop->fd < 0 ? XTC_TAIL_WAIT_OTHER : XTC_TAIL_WAIT_FD),
+				    loop->fd < 0 ? 0 : (uint64_t)loop->fd, now);
+	loop->closed = false;
+}
+
+static void end_round(struct xt_loop *loop, void (*park)(struct xt_writer *, uint64_t))
+{
+	struct xt_writer *w = xt_enter(XTC_TAIL_SCHED);
+
+	if (w) {
+		uint64_t now = xt_clock_now(&w->clock);
+		if (loop->round)
+			end_poll(w, loop, now);
+		park(w, now);
+		xt_leave(w);
+	}
+	loop->round = 0;
+	loop->incarnation = xt_process.incarnation;
+}
+
+/* A forked child's thread is not in its parent's loop until it waits as that did. */
+static bool is_inherited(const struct xt_loop *loop)
+{
+	return loop->incarnation && loop->incarnation != xt_process.incarnation;
+}
+
+static void exit_own_task(void *unused)
+{
+	(void)unused;
+	if (!xt_loop.task.handle || is_inherited(&xt_loop))
+		return;
+	end_round(&xt_loop, xt_lane_stop);
+	xtc_tail_task_exit(&xt_loop.task, 0);
+}
+
+static pthread_key_t exit_key;
+static _Atomic bool have_exit_key;
+
+/* Before the recorder's key, so that this runs while the thread still has its ring. */
+__attribute__((constructor(101))) static void make_exit_key(void)
+{
+	xt_release(have_exit_key, pthread_key_create(&exit_key, exit_own_task) == 0);
+}
+
+static void begin_looping(struct xt_loop *loop, enum xt_backend backend)
+{
+	static const char *const names[] = {
+		[XT_EPOLL] = "epoll", [XT_POLL] = "poll", [XT_SELECT] = "select"};
+	static _Atomic uint64_t threads;
+	static _Atomic unsigned best = XT_SELECT + 1;
+
+	if (!loop->last_round)
+		loop->last_round = xt_add(threads, ROUNDS_A_THREAD) + ROUNDS_A_THREAD;
+	if (xt_acquire(have_exit_key))
+		pthread_setspecific(exit_key, loop);
+	if (backend < xt_load(best)) {
+		xt_store(best, backend);
+		xtc_tail_metadata("backend", names[backend]);
+	}
+}
+
+bool xt_loop_park(struct xt_wait *wait)
+{
+	struct xt_loop *loop = &xt_loop;
+
+	if (xt_unlikely(is_inherited(loop)))
+		*loop = (struct xt_loop){.last_round = loop->last_round};
+	if (!loop->choice.loop.backend && xt_writer_attached() &&
+	    xt_lane_state(&xt_self) != XT_LANE_NONE)
+		loop->self_reporting = true;
+	if (loop->self_reporting || xt_load(xt_self.busy))
+		return false;
+
+	const struct xt_fd *entry = wait->backend == XT_EPOLL ? NULL : xt_fd_find(wait->fd);
+	enum xt_backend before = loop->choice.loop.backend;
+	wait->outbound = entry && xt_load(entry->origin) == XT_FD_OUTBOUND;
+	if (!xt_choice_is_loop(&loop->choice, wait))
+		return false;
+	if (xt_unlikely(before != wait->backend))
+		begin_looping(loop, wait->backend);
+	end_round(loop, xt_lane_park);
+	return true;
+}
+
+void xt_loop_resume(void)
+{
+	struct xt_loop *loop = &xt_loop;
+	struct xt_writer *w = xt_enter(XTC_TAIL_SCHED);
+
+	if (!w)
+		return;
+
+	uint64_t now = xt_clock_now(&w->clock);
+	struct xt_task task = {loop->task.handle, xt_entry_find(w, loop->task.handle, w->task_tag)};
+	xt_lane_unpark(w, now);
+	if (xt_unlikely(!task.entry))
+		task = xt_task_adopt(w, &loop->task, XT_SPAWNS_IF_UNKNOWN,
+				     xt_name_text(w->arena, "loop"), now);
+	xt_lane_run(w, task, now);
+	loop->polled = task.handle;
+	loop->fd = -1;
+	loop->closed = false;
+	loop->ready_ns = now;
+	loop->round = loop->last_round += XT_READY_BITS + 1;
+	xt_leave(w);
+}
+
+static uint16_t label_of(struct xt_writer *w, int fd, struct xt_fd *entry)
+{
+	uint32_t label = xt_load(entry->label);
+	char bytes[XT_LABEL_BYTES];
+	struct xt_text text = XT_TEXT(bytes);
+
+	if (label >> 16 != (uint16_t)w->incarnation) {
+		xt_label(fd, xt_load(entry->origin), &text);
+		label = w->incarnation << 16 | xt_name_text(w->arena, bytes);
+		xt_store(entry->label, label);
+		xt_store(entry->inode, xt_inode(fd));
+	}
+	return (uint16_t)label;
+}
+
+void xt_loop_switch(int fd, struct xt_fd *entry)
+{
+	struct xt_loop *loop = &xt_loop;
+	struct xt_writer *w = is_inherited(loop) ? NULL : xt_enter(XTC_TAIL_SCHED);
+
+	if (!w)
+		return;
+	if (w->task != loop->polled) {
+		xt_leave(w);
+		return;
+	}
+	uint64_t now = xt_clock_now(&w->clock);
+	uint64_t ready = xt_load(entry->ready);
+	uint64_t handle = xt_task_handle(&entry->task);
+	struct xt_task task = {handle, xt_entry_find(w, handle, w->task_tag)};
+
+	end_poll(w, loop, now);
+	if (xt_unlikely(!task.entry))
+		task = xt_task_adopt(w, &entry->task, XT_SPAWNS_IF_UNKNOWN, label_of(w, fd, entry),
+				     loop->ready_ns);
+	/* Not when it became ready: a descriptor that is never served would seem starved. */
+	if (!(ready & XT_SERVED))
+		xt_task_wake(w, task, loop->ready_ns);
+	xt_store(entry->ready, ready | XT_SERVED);
+	xt_lane_run(w, task, now);
+	loop->polled = task.handle;
+	loop->fd = fd;
+	xt_leave(w);
+}
+
+void xt_loop_forget(int fd)
+{
+	struct xt_loop *loop = &xt_loop;
+	struct xt_fd *entry = xt_fd_find(fd);
+	bool ends_loop = xt_choice_depends_on(&loop->choice, fd) && !is_inherited(loop);
+	bool known = entry && (xt_task_handle(&entry->task) | xt_load(entry->origin) |
+			       xt_load(entry->ready) | (unsigned)xt_load(entry->epoll_fd));
+
+	if ((!known && !ends_loop) || !xt_process_is_self())
+		return;
+	if (known) {
+		xtc_tail_task_t task = {
+			__atomic_exchange_n(&entry->task.handle, 0, __ATOMIC_ACQ_REL)};
+		bool ours = xt_load(entry->label) >> 16 == (uint16_t)xt_process.incarnation;
+
+		xt_store(entry->ready, 0);
+		xt_store(entry->label, 0);
+		xt_store(entry->epoll_fd, 0);
+		xt_store(entry->origin, XT_FD_OTHER);
+		if (task.handle && ours && loop->round && task.handle == loop->polled)
+			loop->closed = true;
+		else if (task.handle && ours)
+			xtc_tail_task_exit(&task, 0);
+	}
+	if (ends_loop) {
+		end_round(loop, xt_lane_stop);
+		xt_choice_forget(&loop->choice);
+	}
+}

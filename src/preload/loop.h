@@ -1,0 +1,66 @@
+/*
+ * A thread's event loop, reported as a scheduler. The loop's wait is a park. What follows it is a
+ * poll of the thread's `loop` task, until the program serves a descriptor that the wait found
+ * ready; from there it is a poll of that descriptor's task. All of these preserve errno.
+ */
+#ifndef XT_PRELOAD_LOOP_H
+#define XT_PRELOAD_LOOP_H
+
+#include "preload/choice.h"
+#include "preload/descriptors.h"
+
+/* In xt_fd.ready, under the round. */
+#define XT_READY_IN 1U
+#define XT_READY_OUT 2U
+#define XT_SERVED 4U
+#define XT_READY_BITS 7U
+
+struct xt_loop {
+	uint64_t round; /* unique among threads, a multiple of 8; 0 while no poll of ours is open */
+	int fd;         /* whose poll it is; -1 for the loop's own */
+	bool closed;    /* that descriptor has been closed, so its task ends with this poll */
+	bool self_reporting;
+	uint32_t incarnation;
+	uint64_t last_round;
+	uint64_t ready_ns;
+	uint64_t polled; /* the handle of the task whose poll we began */
+	xtc_tail_task_t task;
+	struct xt_choice choice;
+};
+
+extern _Thread_local struct xt_loop xt_loop
+	__attribute__((visibility("hidden"), tls_model("initial-exec")));
+
+/* Before a wait. If it is the loop's own, parks and returns true; xt_loop_resume() must follow. */
+bool xt_loop_park(struct xt_wait *wait);
+
+/* Unparks and begins a round. Then mark what is ready. */
+void xt_loop_resume(void);
+
+static inline void xt_loop_mark(struct xt_fd *entry, unsigned ready)
+{
+	if (entry)
+		xt_store(entry->ready, xt_loop.round | ready);
+}
+
+void xt_loop_switch(int fd, struct xt_fd *entry);
+
+/*
+ * Before a read (XT_READY_IN) or a write (XT_READY_OUT). A write to a descriptor that is only ready
+ * to be read, as a proxy makes, is part of the poll that it comes from.
+ */
+static inline void xt_loop_serve(int fd, unsigned how)
+{
+	if (!xt_loop.round || (fd == xt_loop.fd && !xt_loop.closed))
+		return;
+
+	struct xt_fd *entry = xt_fd_find(fd);
+	uint64_t ready = entry ? xt_load(entry->ready) ^ xt_loop.round : 0;
+	if (ready <= XT_READY_BITS && (ready & (how | XT_SERVED)))
+		xt_loop_switch(fd, entry);
+}
+
+/* The descriptor is about to be closed, or its number has just been given to something new. */
+void xt_loop_forget(int fd);
+
+#endif

@@ -1,0 +1,36 @@
+/* The functions that the interposers stand in front of. Include this before any system header. */
+#ifndef XT_PRELOAD_REAL_H
+#define XT_PRELOAD_REAL_H
+
+/* Both would turn the names that we define into other names. */
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <errno.h>
+
+#include "record/layout.h"
+
+struct xt_real {
+	void *_Atomic function;
+	const char *name;
+};
+
+/* Looks the function up, for a call that comes before our constructor. NULL if libc lacks it. */
+void *xt_real_find(struct xt_real *real);
+
+/* Declares an interposer and begins its definition. The linker gathers the entries into a table. */
+#define XT_INTERPOSE(type, function, ...)                                                          \
+	static struct xt_real real_##function                                                      \
+		__attribute__((used, section("xt_real"), aligned(16))) = {NULL, #function};        \
+	__attribute__((visibility("default"))) type function(__VA_ARGS__);                         \
+	type function(__VA_ARGS__)
+
+#define XT_REAL(name, ...)                                                                         \
+	__extension__({                                                                            \
+		void *found_ = xt_load(real_##name.function);                                      \
+		if (xt_unlikely(!found_))                                                          \
+			found_ = xt_real_find(&real_##name);                                       \
+		found_ ? ((__typeof__(name) *)found_)(__VA_ARGS__) : (errno = ENOSYS, -1);         \
+	})
+
+#endif

@@ -1,0 +1,29 @@
+/* Makes an arena and hands out its memory. Async-signal-safe. */
+#ifndef XT_RECORD_ARENA_H
+#define XT_RECORD_ARENA_H
+
+#include "record/layout.h"
+
+/* Under xt_process_lock(). NULL, reported, if there is no memory. */
+struct xt_arena *xt_arena_create(void);
+
+/* Under xt_process_lock(). Removes the arena's file, if it has one; the memory stays. */
+void xt_arena_unlink(void);
+
+/* The size of a ring made now, or 0 if there is no room. */
+uint64_t xt_arena_next_ring_bytes(const struct xt_arena *arena);
+
+/* A new ring, owned by the caller and with nothing written; NULL past a limit. */
+struct xt_ring *xt_arena_new_ring(struct xt_arena *arena);
+
+#define XT_ENTRY_BATCH 64
+
+/* Adds XT_ENTRY_BATCH in-flight entries and returns the first one's index; 0 past a limit. */
+uint32_t xt_arena_new_entries(struct xt_arena *arena);
+
+static inline struct xt_ring *xt_arena_rings(struct xt_arena *arena)
+{
+	return (struct xt_ring *)((char *)arena + arena->layout.rings_at);
+}
+
+#endif

@@ -1,0 +1,156 @@
+#include "record/facts.h"
+
+#include <elf.h>
+#include <link.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "record/names.h"
+#include "record/process.h"
+#include "record/text.h"
+#include "xtc.h"
+
+#define PATH_BYTES 512
+#define BUILD_ID_BYTES 64
+
+static struct note {
+	char key[XT_NAME_BYTES + 1];
+	char value[XT_NAME_BYTES + 1];
+} notes[XT_MAX_NOTES];
+
+static char app_names[XT_APP_KINDS][XT_NAME_BYTES + 1];
+static unsigned app_kinds_used;
+
+static struct module {
+	uint64_t start, end, bias;
+	char path[PATH_BYTES];
+	char build_id[2 * BUILD_ID_BYTES + 1];
+} modules[XT_MAX_MODULES];
+static unsigned modules_used;
+
+static void publish_note(struct xt_arena *arena, size_t i)
+{
+	uint32_t key = xt_name_text(arena, notes[i].key);
+
+	xt_release(arena->notes[i], key << 16 | xt_name_text(arena, notes[i].value));
+}
+
+static void publish_app_name(struct xt_arena *arena, unsigned kind)
+{
+	xt_release(arena->app_names[kind], xt_name_text(arena, app_names[kind]));
+}
+
+static void publish_modules(struct xt_arena *arena)
+{
+	for (unsigned i = xt_load(arena->modules_used); i < modules_used; i++) {
+		struct xt_module *to = &arena->modules[i];
+
+		xt_store(to->start, modules[i].start);
+		xt_store(to->end, modules[i].end);
+		xt_store(to->bias, modules[i].bias);
+		xt_store(to->path, xt_name_text(arena, modules[i].path));
+		xt_store(to->build_id, xt_name_text(arena, modules[i].build_id));
+	}
+	xt_release(arena->modules_used, modules_used);
+}
+
+int xt_facts_note(const char *key, const char *value)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+	size_t i = 0;
+
+	if (strlen(key) > XT_NAME_BYTES || strlen(value) > XT_NAME_BYTES)
+		return XTC_E_RANGE;
+	while (i < XT_MAX_NOTES && *notes[i].key && strcmp(notes[i].key, key) != 0)
+		i++;
+	if (i == XT_MAX_NOTES)
+		return XTC_E_RESOURCE;
+	xt_text_copy(notes[i].key, sizeof(notes[i].key), key);
+	xt_text_copy(notes[i].value, sizeof(notes[i].value), value);
+	if (arena)
+		publish_note(arena, i);
+	return XTC_OK;
+}
+
+int xt_facts_app_name(unsigned kind, const char *name)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+
+	if (strlen(name) > XT_NAME_BYTES)
+		return XTC_E_RANGE;
+	xt_text_copy(app_names[kind], sizeof(app_names[kind]), name);
+	app_kinds_used = (unsigned)xt_max(app_kinds_used, kind + 1);
+	if (arena)
+		publish_app_name(arena, kind);
+	return XTC_OK;
+}
+
+/* From memory, because the file may have been replaced or deleted. */
+static void find_build_id(struct module *module, const ElfW(Phdr) * segment)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers. */
+	const char *bytes = (const char *)(module->bias + segment->p_vaddr);
+	size_t mask = segment->p_align == 8 ? 7 : 3;
+	ElfW(Nhdr) note;
+
+	for (size_t at = 0; at + sizeof(note) <= segment->p_memsz;) {
+		memcpy(&note, bytes + at, sizeof(note));
+		size_t data_at = (at + sizeof(note) + note.n_namesz + mask) & ~mask;
+		if (data_at + note.n_descsz > segment->p_memsz)
+			return;
+		if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof(ELF_NOTE_GNU) &&
+		    memcmp(bytes + at + sizeof(note), ELF_NOTE_GNU, sizeof(ELF_NOTE_GNU)) == 0) {
+			struct xt_text text = XT_TEXT(module->build_id);
+			xt_text_hex(&text, bytes + data_at, note.n_descsz);
+		}
+		at = (data_at + note.n_descsz + mask) & ~mask;
+	}
+}
+
+static int add_module(struct dl_phdr_info *info, size_t size, void *user)
+{
+	(void)size, (void)user;
+	if (modules_used == XT_MAX_MODULES)
+		return 1;
+
+	struct module *module = &modules[modules_used];
+	*module = (struct module){.start = UINT64_MAX, .bias = info->dlpi_addr};
+	for (int i = 0; i < info->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &info->dlpi_phdr[i];
+		uint64_t start = module->bias + segment->p_vaddr;
+
+		if (segment->p_type == PT_LOAD) {
+			module->start = xt_min(module->start, start);
+			module->end = xt_max(module->end, start + segment->p_memsz);
+		} else if (segment->p_type == PT_NOTE) {
+			find_build_id(module, segment);
+		}
+	}
+	for (unsigned i = 0; i < modules_used; i++)
+		if (modules[i].start == module->start && modules[i].end == module->end &&
+		    strcmp(modules[i].build_id, module->build_id) == 0)
+			return 0;
+	if (*info->dlpi_name || readlink("/proc/self/exe", module->path, PATH_BYTES - 1) < 0)
+		xt_text_copy(module->path, PATH_BYTES, info->dlpi_name);
+	modules_used++;
+	return 0;
+}
+
+void xt_facts_scan_modules(void)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+
+	dl_iterate_phdr(add_module, NULL);
+	if (arena)
+		publish_modules(arena);
+}
+
+void xt_facts_publish(struct xt_arena *arena)
+{
+	for (size_t i = 0; i < XT_MAX_NOTES && *notes[i].key; i++)
+		publish_note(arena, i);
+	for (unsigned kind = 0; kind < app_kinds_used; kind++)
+		if (*app_names[kind])
+			publish_app_name(arena, kind);
+	publish_modules(arena);
+}

@@ -1,0 +1,20 @@
+/*
+ * What is true of the program rather than of one recording: metadata, the names of event kinds and
+ * the loaded modules. It is kept outside the arena so that a forked child's new arena gets it too.
+ * Call all of these under xt_process_lock().
+ */
+#ifndef XT_RECORD_FACTS_H
+#define XT_RECORD_FACTS_H
+
+#include "record/layout.h"
+
+int xt_facts_note(const char *key, const char *value);
+int xt_facts_app_name(unsigned kind, const char *name);
+
+/* Adds the modules loaded since the last scan. Takes the loader's lock. */
+void xt_facts_scan_modules(void);
+
+/* Copies everything into a new arena. Async-signal-safe. */
+void xt_facts_publish(struct xt_arena *arena);
+
+#endif

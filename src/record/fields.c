@@ -1,0 +1,128 @@
+/* Fields, and the public hooks for custom events. */
+#include "record/fields.h"
+
+#include <string.h>
+
+#include "record/names.h"
+
+/* The strings of one record share this, which leaves room in a chunk for all the rest. */
+#define STRING_WORDS (XT_CHUNK_WORDS - XT_MAX_FIELDS - 8)
+
+struct plan {
+	struct xt_piece shape[1 + XT_MAX_FIELDS];
+	const xtc_tail_field_t *fields[XT_MAX_FIELDS];
+	uint8_t lengths[XT_MAX_FIELDS];
+	unsigned count;
+	unsigned string_words;
+	bool cut;
+};
+
+static void plan_field(struct plan *plan, struct xt_arena *arena, const xtc_tail_field_t *field)
+{
+	if (!field->name || field->type < XTC_TAIL_U64 || field->type > XTC_TAIL_STR ||
+	    plan->count == XT_MAX_FIELDS) {
+		plan->cut = true;
+		return;
+	}
+	size_t length = 0;
+	if (field->type == XTC_TAIL_STR && field->value.str) {
+		size_t room = xt_min(XT_NAME_BYTES, (STRING_WORDS - plan->string_words) * 8UL);
+		length = strnlen(field->value.str, room + 1);
+		plan->cut |= length > room;
+		length = xt_min(length, room);
+		plan->string_words += (length + 7) / 8;
+	}
+	plan->lengths[plan->count] = (uint8_t)length;
+	plan->fields[plan->count++] = field;
+	plan->shape[plan->count] = xt_name_piece(arena, field->name, field->type);
+}
+
+static _Atomic uint64_t *put_string(_Atomic uint64_t *to, const char *bytes, size_t length)
+{
+	uint64_t word;
+
+	xt_store(*to++, length);
+	for (; length >= 8; bytes += 8, length -= 8) {
+		memcpy(&word, bytes, 8);
+		xt_store(*to++, word);
+	}
+	if (length) {
+		for (word = 0; length--;)
+			word = word << 8 | (unsigned char)bytes[length];
+		xt_store(*to++, word);
+	}
+	return to;
+}
+
+uint16_t xt_fields_write(struct xt_writer *w, enum xt_kind kind, uint64_t now, const uint64_t *lead,
+			 unsigned lead_words, const char *name, const xtc_tail_field_t *fields,
+			 size_t count)
+{
+	struct plan plan;
+
+	plan.count = plan.string_words = plan.cut = 0;
+	plan.shape[0] = xt_name_piece(w->arena, name, XT_PIECE_TEXT);
+	for (size_t i = 0; fields && i < count; i++)
+		plan_field(&plan, w->arena, &fields[i]);
+	if (plan.cut)
+		xt_add(w->arena->counters[XT_OVERFLOW_FIELDS], 1);
+
+	uint16_t shape = xt_name_intern(w->arena, plan.shape, 1 + plan.count);
+	if (!shape)
+		plan.count = plan.string_words = 0;
+
+	unsigned words = 2 + lead_words + plan.count + plan.string_words;
+	_Atomic uint64_t *to = xt_reserve(w, words);
+	xt_store(*to++, xt_record_head(kind, 0, words, shape));
+	xt_store(*to++, now);
+	for (unsigned i = 0; i < lead_words; i++)
+		xt_store(*to++, lead[i]);
+	for (unsigned i = 0; i < plan.count; i++) {
+		if (plan.fields[i]->type == XTC_TAIL_STR)
+			to = put_string(to, plan.fields[i]->value.str, plan.lengths[i]);
+		else
+			xt_store(*to++, plan.fields[i]->value.u64);
+	}
+	xt_commit(w, words, true);
+	return shape;
+}
+
+void(xtc_tail_event_fields)(const char *name, const xtc_tail_field_t *fields, size_t count)
+{
+	struct xt_writer *w = xt_enter(XTC_TAIL_APP);
+
+	if (w) {
+		xt_fields_write(w, XT_REC_EVENT, xt_clock_now(&w->clock), NULL, 0, name, fields,
+				count);
+		xt_leave(w);
+	}
+}
+
+static __attribute__((noinline)) int record_app(unsigned kind, uint64_t detail)
+{
+	if (kind >= XT_APP_KINDS)
+		return XTC_E_INVAL;
+
+	struct xt_writer *w = xt_enter(XTC_TAIL_APP);
+	if (w) {
+		xt_write(w, XT_REC_APP, kind, 0, xt_clock_now(&w->clock), 1, detail, 0);
+		xt_leave(w);
+	}
+	return XTC_OK;
+}
+
+int(xtc_tail_app)(unsigned kind, uint64_t detail)
+{
+	struct xt_writer *w = &xt_self;
+	uint64_t now;
+
+	if (xt_likely(kind < XT_APP_KINDS) && xt_try_enter(w, XTC_TAIL_APP)) {
+		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, 3)) {
+			xt_put(w, XT_REC_APP, kind, 0, now, 1, detail, 0);
+			xt_leave(w);
+			return XTC_OK;
+		}
+		xt_leave(w);
+	}
+	return record_app(kind, detail);
+}

@@ -1,0 +1,27 @@
+/*
+ * How a process gives its arena to `xtc-tail record`: one packet on an abstract Unix socket, with
+ * the arena's descriptor attached. That needs no directory, so it works after setuid() and
+ * chroot().
+ *
+ * XTC_TAIL_COLLECTOR is "NAME:TOKEN". Anyone can list socket names, so the packet holds the token.
+ */
+#ifndef XT_RECORD_HANDOFF_H
+#define XT_RECORD_HANDOFF_H
+
+#include <stdbool.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* Room for one descriptor. */
+union xt_handoff_control {
+	char bytes[CMSG_SPACE(sizeof(int))];
+	struct cmsghdr header;
+};
+
+/* Fills in the socket's address and returns its length. */
+socklen_t xt_handoff_address(const char *collector, struct sockaddr_un *address);
+
+/* Never waits. False with errno. Async-signal-safe. */
+bool xt_handoff_send(const char *collector, int arena_fd);
+
+#endif

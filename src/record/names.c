@@ -1,0 +1,142 @@
+#include "record/names.h"
+
+#include <string.h>
+
+#define MAX_PROBES 128
+#define MAX_TEXT_PIECES 16
+#define MIX UINT64_C(0x9e3779b97f4a7c15)
+
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+	hash = (hash ^ word) * MIX;
+	return hash ^ hash >> 32;
+}
+
+static uint64_t hash_piece(uint64_t hash, const struct xt_piece *piece)
+{
+	const char *bytes = piece->bytes;
+	size_t length = piece->length;
+	uint64_t word = 0;
+
+	if (length >= 8) {
+		for (size_t at = 0; at + 8 < length; at += 8) {
+			memcpy(&word, bytes + at, 8);
+			hash = mix(hash, word);
+		}
+		memcpy(&word, bytes + length - 8, 8);
+	} else {
+		for (size_t at = 0; at < length; at++)
+			word = word << 8 | (unsigned char)bytes[at];
+	}
+	return mix(hash + piece->tag, word);
+}
+
+static bool matches(const unsigned char *stored, const struct xt_piece *pieces, size_t count,
+		    uint16_t total)
+{
+	if (memcmp(stored, &total, sizeof(total)) != 0)
+		return false;
+	stored += sizeof(total);
+	for (size_t i = 0; i < count; i++) {
+		if (stored[0] != pieces[i].tag || stored[1] != pieces[i].length ||
+		    memcmp(stored + 2, pieces[i].bytes, pieces[i].length) != 0)
+			return false;
+		stored += 2 + pieces[i].length;
+	}
+	return true;
+}
+
+/* Returns the offset of the copy, or 0. */
+static uint32_t append(struct xt_arena *arena, const struct xt_piece *pieces, size_t count,
+		       uint16_t total)
+{
+	uint64_t room = arena->layout.pool_at - arena->layout.text_at;
+	uint32_t size = total + sizeof(total);
+	uint32_t used = xt_load(arena->text_used);
+
+	do
+		if (used + size > room)
+			return 0;
+	while (!atomic_compare_exchange_weak(&arena->text_used, &used, used + size));
+
+	uint32_t offset = (uint32_t)arena->layout.text_at + used;
+	unsigned char *to = mempcpy((char *)arena + offset, &total, sizeof(total));
+	for (size_t i = 0; i < count; i++) {
+		*to++ = pieces[i].tag;
+		*to++ = pieces[i].length;
+		to = mempcpy(to, pieces[i].bytes, pieces[i].length);
+	}
+	return offset;
+}
+
+uint16_t xt_name_intern(struct xt_arena *arena, const struct xt_piece *pieces, size_t count)
+{
+	_Atomic uint32_t *slots = (void *)((char *)arena + arena->layout.slots_at);
+	uint32_t mask = arena->layout.max_names - 1;
+	uint32_t ours = 0;
+	uint64_t hash = 0;
+	uint16_t total = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		hash = hash_piece(hash, &pieces[i]);
+		total += 2 + pieces[i].length;
+	}
+	for (uint32_t probe = 0; mask != UINT32_MAX && probe < MAX_PROBES; probe++) {
+		uint32_t id = (uint32_t)(hash += probe) & mask;
+		if (!id)
+			continue;
+		/* Acquire, here and in xt_view_name(): the exchange below releases the text. */
+		uint32_t offset = xt_acquire(slots[id]);
+		if (!offset) {
+			ours = ours ? ours : append(arena, pieces, count, total);
+			if (!ours)
+				break;
+			if (atomic_compare_exchange_strong(&slots[id], &offset, ours))
+				return (uint16_t)id;
+		}
+		if (matches((unsigned char *)arena + offset, pieces, count, total))
+			return (uint16_t)id;
+	}
+	xt_add(arena->counters[XT_OVERFLOW_NAMES], 1);
+	return 0;
+}
+
+struct xt_piece xt_name_piece(struct xt_arena *arena, const char *string, unsigned tag)
+{
+	size_t length = string ? strnlen(string, XT_NAME_BYTES + 1) : 0;
+
+	if (length > XT_NAME_BYTES) {
+		length = XT_NAME_BYTES;
+		xt_add(arena->counters[XT_OVERFLOW_NAMES], 1);
+	}
+	return (struct xt_piece){string ? string : "", (uint8_t)length, (uint8_t)tag};
+}
+
+uint16_t xt_name_text(struct xt_arena *arena, const char *string)
+{
+	struct xt_piece pieces[MAX_TEXT_PIECES];
+	size_t count = 0;
+
+	do {
+		size_t length = strnlen(string, XT_NAME_BYTES);
+		pieces[count++] = (struct xt_piece){string, (uint8_t)length, XT_PIECE_TEXT};
+		string += length;
+	} while (*string && count < MAX_TEXT_PIECES);
+	return xt_name_intern(arena, pieces, count);
+}
+
+uint16_t xt_name_site(struct xt_arena *arena, const char *name, const char *file, uint32_t line)
+{
+	size_t file_length = file ? strlen(file) : 0;
+
+	/* The end of a long path says more than its start. */
+	if (file_length > XT_NAME_BYTES)
+		file += file_length - XT_NAME_BYTES;
+
+	struct xt_piece pieces[] = {
+		xt_name_piece(arena, name, XT_PIECE_TEXT),
+		xt_name_piece(arena, file, XT_PIECE_FILE),
+		{(const char *)&line, sizeof(line), XT_PIECE_LINE},
+	};
+	return xt_name_intern(arena, pieces, XT_COUNT(pieces));
+}

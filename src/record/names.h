@@ -1,0 +1,20 @@
+/*
+ * The arena's names: each distinct one is stored once, for good, under a 16-bit id. Lock-free and
+ * async-signal-safe. Id 0 is no name; it is what comes back, counted, when the table is full.
+ */
+#ifndef XT_RECORD_NAMES_H
+#define XT_RECORD_NAMES_H
+
+#include "record/records.h"
+
+/* The first 255 bytes of `string`, which may be NULL. A cut is counted. */
+struct xt_piece xt_name_piece(struct xt_arena *arena, const char *string, unsigned tag);
+
+uint16_t xt_name_intern(struct xt_arena *arena, const struct xt_piece *pieces, size_t count);
+
+/* Text of up to 4,080 bytes. */
+uint16_t xt_name_text(struct xt_arena *arena, const char *string);
+
+uint16_t xt_name_site(struct xt_arena *arena, const char *name, const char *file, uint32_t line);
+
+#endif

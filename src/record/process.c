@@ -1,0 +1,175 @@
+#include "record/process.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "record/arena.h"
+#include "record/clock.h"
+#include "record/facts.h"
+#include "record/settings.h"
+#include "record/sys.h"
+#include "record/writer.h"
+
+#define CLOCKSOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+
+struct xt_process xt_process;
+
+/* These outlive a fork, so that a child never repeats a value that its threads remember. */
+static uint64_t changes;
+static uint32_t incarnations;
+static struct xt_arena *inherited;
+static uint64_t inherited_bytes;
+static uint32_t epochs;
+
+static void in_child(void)
+{
+	memset(&xt_process, 0, sizeof(xt_process));
+	/* A fork from a handler that interrupted a hook or a spill returns into it. */
+	if (inherited && !xt_self.busy && !xt_self.reading)
+		munmap(inherited, inherited_bytes);
+	inherited = NULL;
+}
+
+static void prepare(void)
+{
+	static bool done;
+
+	if (done)
+		return;
+	done = true;
+	xt_report_start();
+	xt_settings_init();
+	xt_facts_note("backend", "unknown");
+	xt_writer_prepare();
+}
+
+static void block_signals(sigset_t *saved)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, saved);
+}
+
+void xt_process_lock(sigset_t *saved)
+{
+	static bool fork_handled;
+
+	block_signals(saved);
+	/* The kernel's wipe covers a raw clone(); the handler covers a kernel that cannot wipe. */
+	pthread_mutex_lock(&xt_process.lock);
+	if (!fork_handled) {
+		fork_handled = true;
+		madvise(&xt_process, sizeof(xt_process), MADV_WIPEONFORK);
+		pthread_atfork(NULL, NULL, in_child);
+	}
+	prepare();
+}
+
+void xt_process_unlock(const sigset_t *saved)
+{
+	pthread_mutex_unlock(&xt_process.lock);
+	pthread_sigmask(SIG_SETMASK, saved, NULL);
+}
+
+/* Each time that a source comes on begins an epoch: what was known before it may be stale. */
+static void publish_sources(struct xt_arena *arena, unsigned sources)
+{
+	unsigned before = xt_load(arena->sources);
+	uint64_t now = xt_clock_ns(CLOCK_MONOTONIC);
+
+	if (before & ~sources & XTC_TAIL_SCHED)
+		xt_store(arena->off_ns[xt_load(arena->epoch) % XT_OFF_TIMES], now);
+	if (sources & ~before & XTC_TAIL_SCHED) {
+		xt_store(arena->on_ns, now);
+		xt_add(arena->epoch, 1);
+	}
+	if (sources & ~before & XTC_TAIL_APP)
+		xt_store(arena->span_epoch, ++epochs);
+	xt_store(arena->sources_ever, xt_load(arena->sources_ever) | sources);
+	xt_release(arena->sources, sources);
+	/* Release: xt_writer_catch_up() acquires it before it reads the epochs. */
+	xt_release(xt_process.state, ++changes << 8 | sources);
+}
+
+static void note_machine(void)
+{
+	struct utsname system;
+	char clocksource[32] = "";
+
+	xt_sys_read_line(CLOCKSOURCE, clocksource, sizeof(clocksource));
+	xt_facts_note("xtc.clock", xt_clock_choose(clocksource));
+	xt_facts_note("host", uname(&system) == 0 ? system.nodename : "unknown");
+}
+
+/* Under the lock. */
+static struct xt_arena *ensure_arena(void)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+
+	if (arena || xt_process.arena_failed)
+		return arena;
+	if (!incarnations)
+		note_machine();
+	arena = xt_arena_create();
+	xt_process.arena_failed = !arena;
+	if (!arena)
+		return NULL;
+	inherited = arena;
+	inherited_bytes = arena->layout.bytes;
+	xt_process.incarnation = ++incarnations;
+	arena->first_task_serial = (uint64_t)(incarnations % 8) << XT_TRACE_ID_BITS;
+	xt_store(arena->task_serial, arena->first_task_serial);
+	xt_facts_publish(arena);
+	publish_sources(arena, __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED));
+	xt_release(xt_process.arena, arena);
+	return arena;
+}
+
+struct xt_arena *xt_process_arena(void)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+	sigset_t saved;
+
+	if (arena)
+		return arena;
+	block_signals(&saved);
+	if (pthread_mutex_trylock(&xt_process.lock) == 0) {
+		prepare();
+		arena = ensure_arena();
+		pthread_mutex_unlock(&xt_process.lock);
+	}
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return arena;
+}
+
+unsigned xt_process_set_sources(unsigned sources)
+{
+	static pid_t first_pid;
+	unsigned before = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
+	struct xt_arena *arena = xt_process_arena_if_any();
+
+	sources &= XTC_TAIL_ALL;
+	if (sources) {
+		/* In a forked child the loader's lock may be held by a thread that is not there. */
+		first_pid = first_pid ? first_pid : getpid();
+		if (!before && first_pid == getpid())
+			xt_facts_scan_modules();
+		xt_process.arena_failed = false;
+		arena = ensure_arena();
+	}
+	if (arena)
+		publish_sources(arena, sources);
+	__atomic_store_n(&xtc_tail_gate, arena ? sources : 0, __ATOMIC_RELEASE);
+	return before;
+}
+
+bool xt_process_is_self(void)
+{
+	const struct xt_arena *arena = xt_process_arena_if_any();
+
+	return !arena || arena->layout.pid == (uint32_t)getpid();
+}

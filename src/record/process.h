@@ -1,0 +1,71 @@
+/*
+ * This process's recorder: its arena and which sources are on.
+ *
+ * All of `xt_process` reads as zero in a forked child, however it was forked, so a child inherits
+ * no lock, never writes to its parent's arena, and makes its own when it first needs one.
+ */
+#ifndef XT_RECORD_PROCESS_H
+#define XT_RECORD_PROCESS_H
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "record/layout.h"
+
+#if defined(__x86_64__)
+#define XT_MAX_PAGE_BYTES 4096
+#else
+#define XT_MAX_PAGE_BYTES 65536
+#endif
+
+#define XT_MESSAGE_BYTES 512
+
+struct xt_message {
+	_Atomic uint64_t words[XT_MESSAGE_BYTES / 8];
+};
+
+struct xt_process {
+	/* A count of changes << 8 | the sources. A writer that has seen this value is up to date.
+	 */
+	_Alignas(XT_MAX_PAGE_BYTES) _Atomic uint64_t state;
+	struct xt_arena *_Atomic arena;
+	uint32_t incarnation; /* differs from that of every ancestor; set before `arena` */
+	bool arena_failed;
+
+	_Alignas(64) pthread_mutex_t lock;
+	_Atomic uint64_t early_losses; /* events that came while there was no arena */
+	_Atomic uint64_t counters_at_reset[XT_COUNTERS];
+	char arena_file[64]; /* its name in XTC_TAIL_SHM, if it has one */
+
+	_Atomic bool spilling;
+	_Atomic bool spill_failing;
+	_Atomic int error;
+	_Atomic uint64_t spills;
+	_Atomic uint64_t spill_failures;
+	_Atomic uint64_t spill_ns;
+	struct xt_message error_text;
+	struct xt_message spill_path;
+};
+
+extern struct xt_process xt_process __attribute__((visibility("hidden")));
+
+/* For settings, facts and sources. Signals are blocked meanwhile, so a handler may take it too. */
+void xt_process_lock(sigset_t *saved);
+void xt_process_unlock(const sigset_t *saved);
+
+static inline struct xt_arena *xt_process_arena_if_any(void)
+{
+	/* Acquire: released once the arena is whole. */
+	return xt_acquire(xt_process.arena);
+}
+
+/* Makes the arena if need be. NULL if it cannot, or cannot without waiting. Async-signal-safe. */
+struct xt_arena *xt_process_arena(void);
+
+/* Under the lock. Returns the previous sources. */
+unsigned xt_process_set_sources(unsigned sources);
+
+/* False in a vfork() child, which shares its parent's memory. Costs a system call. */
+bool xt_process_is_self(void);
+
+#endif

@@ -1,0 +1,268 @@
+/*
+ * The public hooks for workers, tasks and messages.
+ *
+ * Those that run for every poll try the common case first, with no call in it, so that they save no
+ * registers; anything else starts again in a general function.
+ */
+#include <string.h>
+
+#include "record/lane.h"
+#include "record/names.h"
+#include "record/text.h"
+
+#define GENERAL static __attribute__((noinline))
+
+static void with_time(void (*step)(struct xt_writer *, uint64_t))
+{
+	struct xt_writer *w = xt_enter(XTC_TAIL_SCHED);
+
+	if (w) {
+		step(w, xt_clock_now(&w->clock));
+		xt_leave(w);
+	}
+}
+
+void xtc_tail_worker_start(const char *runtime)
+{
+	xt_text_copy(xt_self.runtime, sizeof(xt_self.runtime), runtime ? runtime : "");
+	if (xt_writer_attached())
+		xt_lane_name_runtime(&xt_self);
+}
+
+void(xtc_tail_worker_stop)(void)
+{
+	with_time(xt_lane_stop);
+}
+
+void(xtc_tail_worker_park)(void)
+{
+	with_time(xt_lane_park);
+}
+
+void(xtc_tail_worker_unpark)(void)
+{
+	with_time(xt_lane_unpark);
+}
+
+void(xtc_tail_local_queue)(size_t depth)
+{
+	xt_self.queue_depth = (uint32_t)xt_min(depth, UINT32_MAX);
+}
+
+static void record_number(unsigned source, enum xt_kind kind, uint64_t number)
+{
+	struct xt_writer *w = xt_enter(source);
+
+	if (w) {
+		xt_write(w, kind, 0, 0, xt_clock_now(&w->clock), 1, number, 0);
+		xt_leave(w);
+	}
+}
+
+void(xtc_tail_global_queue)(size_t depth)
+{
+	record_number(XTC_TAIL_SCHED, XT_REC_QUEUE, depth);
+}
+
+void(xtc_tail_task_spawn_at)(xtc_tail_task_t *task, const char *name, const char *file,
+			     unsigned line)
+{
+	struct xt_writer *w = task ? xt_enter(XTC_TAIL_SCHED) : NULL;
+
+	if (w) {
+		xt_task_spawn(w, task, xt_name_site(w->arena, name, file, line),
+			      xt_clock_now(&w->clock));
+		xt_leave(w);
+	}
+}
+
+void(xtc_tail_task_adopt)(xtc_tail_task_t *task, const char *name, const char *file, unsigned line)
+{
+	struct xt_writer *w = task ? xt_enter(XTC_TAIL_SCHED) : NULL;
+
+	if (!w)
+		return;
+	struct xt_entry *entry = xt_entry_find(w, xt_task_handle(task), w->task_tag);
+	if (!entry)
+		xt_task_adopt(w, task, XT_MUST_BE_ALIVE, xt_name_site(w->arena, name, file, line),
+			      xt_clock_now(&w->clock));
+	else if (!xt_load(entry->name))
+		xt_store(entry->name, xt_name_site(w->arena, name, file, line));
+	xt_leave(w);
+}
+
+/* Fills in `known` if the task is in the table and current. */
+XT_INLINE bool is_known(const struct xt_writer *w, const xtc_tail_task_t *task,
+			struct xt_task *known)
+{
+	if (xt_unlikely(!task))
+		return false;
+	known->handle = xt_task_handle(task);
+	known->entry = xt_entry_find(w, known->handle, w->task_tag);
+	return known->entry != NULL;
+}
+
+/* Whether the task is the one being polled, in a poll whose end takes a single record. */
+XT_INLINE bool ends_simply(const struct xt_writer *w, const xtc_tail_task_t *task)
+{
+	return xt_likely(task && xt_task_handle(task) == w->task && xt_lane_entry(w) &&
+			 !(xt_load(w->entry->link) | w->nesting));
+}
+
+GENERAL void wake(xtc_tail_task_t *task)
+{
+	struct xt_writer *w = task ? xt_enter(XTC_TAIL_SCHED) : NULL;
+
+	if (w) {
+		uint64_t now = xt_clock_now(&w->clock);
+		xt_task_wake(w, xt_task_meet(w, task, XT_MAY_BE_DEAD, now), now);
+		xt_leave(w);
+	}
+}
+
+void(xtc_tail_task_wake)(xtc_tail_task_t *task)
+{
+	struct xt_writer *w = &xt_self;
+	struct xt_task known;
+	uint64_t now;
+
+	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
+		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, 3) &&
+		    is_known(w, task, &known)) {
+			xt_task_put_wake(w, known, now);
+			xt_leave(w);
+			return;
+		}
+		xt_leave(w);
+	}
+	wake(task);
+}
+
+/* Either task may be NULL. */
+GENERAL void change_task(xtc_tail_task_t *from, unsigned end, uint64_t detail, xtc_tail_task_t *to)
+{
+	struct xt_writer *w = from || to ? xt_enter(XTC_TAIL_SCHED) : NULL;
+
+	if (!w)
+		return;
+	uint64_t now = xt_clock_now(&w->clock);
+	if (from)
+		xt_lane_end_poll_of(w, xt_task_meet(w, from, XT_MAY_BE_DEAD, now), end, detail,
+				    now);
+	if (to)
+		xt_lane_run(w, xt_task_meet(w, to, XT_MUST_BE_ALIVE, now), now);
+	xt_leave(w);
+}
+
+void(xtc_tail_task_run)(xtc_tail_task_t *task)
+{
+	struct xt_writer *w = &xt_self;
+	struct xt_task known;
+	uint64_t now;
+
+	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
+		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, XT_RUN_WORDS) &&
+		    xt_likely(xt_lane_state(w) == XT_LANE_ACTIVE) && is_known(w, task, &known) &&
+		    xt_likely(!xt_load(known.entry->link))) {
+			xt_lane_put_run(w, known, now);
+			xt_leave(w);
+			return;
+		}
+		xt_leave(w);
+	}
+	change_task(NULL, 0, 0, task);
+}
+
+XT_INLINE void stop_task(xtc_tail_task_t *task, unsigned end, uint64_t detail)
+{
+	struct xt_writer *w = &xt_self;
+	uint64_t now;
+
+	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
+		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, XT_END_WORDS) &&
+		    ends_simply(w, task)) {
+			xt_entry_stop(w->entry, end, detail, now);
+			xt_lane_put_end(w, end, detail, now);
+			xt_leave(w);
+			return;
+		}
+		xt_leave(w);
+	}
+	change_task(task, end, detail, NULL);
+}
+
+void(xtc_tail_task_yield)(xtc_tail_task_t *task)
+{
+	stop_task(task, XT_END_YIELDED, 0);
+}
+
+void(xtc_tail_task_park_on)(xtc_tail_task_t *task, xtc_tail_wait_t wait, uint64_t detail)
+{
+	stop_task(task, XT_END_PARKED + ((unsigned)wait <= XTC_TAIL_WAIT_IO ? wait : 0), detail);
+}
+
+void(xtc_tail_task_switch)(xtc_tail_task_t *from, xtc_tail_task_t *to)
+{
+	struct xt_writer *w = &xt_self;
+	struct xt_task next;
+	uint64_t now;
+
+	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
+		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, XT_END_WORDS + XT_RUN_WORDS) &&
+		    ends_simply(w, from) && is_known(w, to, &next) &&
+		    xt_likely(!xt_load(next.entry->link))) {
+			xt_entry_stop(w->entry, XT_END_PARKED, 0, now);
+			xt_put(w, XT_REC_END, XT_END_PARKED, 0, now, 1, 0, 0);
+			xt_lane_put_run(w, next, now);
+			xt_leave(w);
+			return;
+		}
+		xt_leave(w);
+	}
+	change_task(from, XT_END_PARKED, 0, to);
+}
+
+void(xtc_tail_task_exit)(xtc_tail_task_t *task, uint64_t reason)
+{
+	struct xt_writer *w = task ? xt_enter(XTC_TAIL_SCHED) : NULL;
+
+	if (w) {
+		xt_task_exit(w, task, reason, xt_clock_now(&w->clock));
+		xt_leave(w);
+	}
+}
+
+uint64_t xtc_tail_task_id(const xtc_tail_task_t *task)
+{
+	return task ? xt_trace_id(xt_task_handle(task) >> XT_ID_SHIFT) : 0;
+}
+
+void(xtc_tail_msg_send)(xtc_tail_task_t *to, size_t bytes, size_t depth)
+{
+	struct xt_writer *w = xt_enter(XTC_TAIL_MSG);
+	struct xt_task receiver = {0, NULL};
+
+	if (!w)
+		return;
+	uint64_t now = xt_clock_now(&w->clock);
+	/* Without scheduler events no exit would be seen, so a task adopted here would never leave.
+	 */
+	if (to && (w->state & XTC_TAIL_SCHED))
+		receiver = xt_task_meet(w, to, XT_MAY_BE_DEAD, now);
+	xt_write(w, XT_REC_SEND, 0, 0, now, 2, bytes, xt_task_id(receiver));
+
+	uint32_t level = (uint32_t)xt_min(depth, UINT32_MAX);
+	if (level > (receiver.entry ? xt_load(receiver.entry->peak) : w->mailbox_peak)) {
+		if (receiver.entry)
+			xt_store(receiver.entry->peak, level);
+		else
+			w->mailbox_peak = level;
+		xt_write(w, XT_REC_MAILBOX, 0, 0, now, 2, depth, xt_task_id(receiver));
+	}
+	xt_leave(w);
+}
+
+void(xtc_tail_msg_recv)(size_t bytes)
+{
+	record_number(XTC_TAIL_MSG, XT_REC_RECV, bytes);
+}

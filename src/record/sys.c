@@ -1,0 +1,111 @@
+#include "record/sys.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define STUCK_READER_S 5
+#define KERNEL_SIGSET_BYTES 8
+
+int xt_sys_open(int dir_fd, const char *path, int flags, mode_t mode)
+{
+	return (int)syscall(SYS_openat, dir_fd, path, flags | O_CLOEXEC | O_NOCTTY, mode);
+}
+
+void xt_sys_close(int fd)
+{
+	int saved = errno;
+
+	syscall(SYS_close, fd);
+	errno = saved;
+}
+
+bool xt_sys_read_line(const char *path, char *line, size_t size)
+{
+	int fd = xt_sys_open(AT_FDCWD, path, O_RDONLY, 0);
+	if (fd < 0)
+		return false;
+	long length = syscall(SYS_read, fd, line, size - 1);
+	xt_sys_close(fd);
+	if (length <= 0)
+		return false;
+	line[length] = '\0';
+	line[strcspn(line, "\n")] = '\0';
+	return true;
+}
+
+static bool wait_writable(int fd, struct timespec *patience)
+{
+	struct pollfd wanted = {.fd = fd, .events = POLLOUT};
+	long ready;
+
+	/* The kernel counts `patience` down, so signals cannot stretch it. */
+	do
+		ready = syscall(SYS_ppoll, &wanted, 1, patience, NULL, 0);
+	while (ready < 0 && errno == EINTR);
+	if (ready == 0)
+		errno = EAGAIN;
+	return ready > 0;
+}
+
+bool xt_sys_write(int fd, const void *bytes, size_t size)
+{
+	const char *at = bytes;
+	struct timespec patience = {STUCK_READER_S, 0};
+
+	while (size) {
+		long wrote = syscall(SYS_write, fd, at, size);
+		if (wrote > 0) {
+			at += wrote;
+			size -= (size_t)wrote;
+			patience = (struct timespec){STUCK_READER_S, 0};
+		} else if (wrote == 0) {
+			errno = EIO;
+			return false;
+		} else if (errno != EINTR && (errno != EAGAIN || !wait_writable(fd, &patience))) {
+			return false;
+		}
+	}
+	return true;
+}
+
+void *xt_sys_map(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+void xt_quiet_begin(struct xt_quiet *quiet)
+{
+	sigset_t ours;
+
+	sigemptyset(&ours);
+	sigaddset(&ours, SIGPIPE);
+	sigaddset(&ours, SIGXFSZ);
+	pthread_sigmask(SIG_BLOCK, &ours, &quiet->mask);
+	sigpending(&quiet->pending);
+}
+
+void xt_quiet_end(const struct xt_quiet *quiet, bool failed)
+{
+	int saved = errno;
+	int raised = saved == EPIPE ? SIGPIPE : saved == EFBIG ? SIGXFSZ : 0;
+
+	/* One that was pending before is the program's own, and ours merged with it. */
+	if (failed && raised && !sigismember(&quiet->pending, raised)) {
+		const struct timespec now = {0, 0};
+		sigset_t one;
+
+		sigemptyset(&one);
+		sigaddset(&one, raised);
+		syscall(SYS_rt_sigtimedwait, &one, NULL, &now, KERNEL_SIGSET_BYTES);
+	}
+	pthread_sigmask(SIG_SETMASK, &quiet->mask, NULL);
+	errno = saved;
+}

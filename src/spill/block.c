@@ -1,0 +1,114 @@
+/* One ring's block: what it covers, what its worker was doing when it began, and its records. */
+#include "record/sys.h"
+#include "spill/encoder.h"
+#include "xtc_tail_hooks.h"
+
+struct block {
+	struct xt_mark had; /* by the destination */
+	struct xt_mark floor;
+	struct xt_mark start;
+	uint64_t first_seq;
+	uint64_t from_ns;
+	uint64_t missed;
+};
+
+static struct block plan(const struct xt_encoder *e, const struct xt_ring_view *ring)
+{
+	const struct xt_cursor *cursor = e->request->cursor;
+	struct block block = {.floor = xt_ring_floor(e->view, ring)};
+
+	if (cursor && e->ring < cursor->rings)
+		block.had = cursor->marks[e->ring];
+	block.start = block.had.pos >= block.floor.pos && !e->request->repeat_all ? block.had
+										  : block.floor;
+	if (!block.start.ns)
+		block.start.ns = xt_load(ring->ring->created_ns);
+	return block;
+}
+
+static void put_header(struct xt_encoder *e, const struct xt_ring_view *ring,
+		       const struct block *block, const struct xt_mark *end)
+{
+	uint32_t worker = xt_load(ring->ring->worker);
+	uint8_t *at = d9_raw_varint(xt_begin(e, XT_RING, end->ns), e->ring);
+
+	at = d9_raw_fixed(at, worker != 0, 1);
+	at = worker ? d9_raw_varint(at, worker - 1) : at;
+	at = d9_raw_varint(at, block->first_seq);
+	at = d9_raw_varint(at, end->seq);
+	at = d9_raw_varint(at, block->from_ns);
+	at = d9_raw_varint(at, end->ns);
+	at = d9_raw_varint(at, block->missed);
+	at = d9_raw_varint(at, block->floor.seq);
+	e->out.at = d9_raw_varint(at, (uint64_t)ring->count * XT_CHUNK_BYTES);
+}
+
+static void restate_lane(struct xt_encoder *e, const struct xt_replay *replay, uint64_t from_ns)
+{
+	if (replay->tid && (replay->state != XT_LANE_NONE || replay->first_ns))
+		xt_encode_thread(e, replay, from_ns);
+	if (replay->state == XT_LANE_PARKED)
+		xt_encode_transition(e, replay, XT_PARK_REPEAT, 0, from_ns);
+	if (replay->state == XT_LANE_ACTIVE)
+		xt_encode_transition(e, replay, XT_UNPARK_REPEAT, 0, from_ns);
+	if (replay->state == XT_LANE_POLLING) {
+		xt_encode_transition(e, replay, XT_UNPARK_REPEAT, 0,
+				     xt_min(from_ns, replay->poll_ns));
+		xt_encode_poll_start(e, replay, XT_POLL_START_REPEAT, 0);
+	}
+}
+
+/* A thread is often named after its first event, and by another thread. */
+static void update_name(struct xt_encoder *e, const struct xt_ring_view *ring,
+			struct xt_replay *replay, uint64_t ns)
+{
+	struct xt_text path = XT_TEXT(e->text);
+	char name[sizeof(replay->name) + 1] = "";
+
+	if (!e->request->proc_dir || !xt_load(ring->ring->owned) ||
+	    xt_load(ring->ring->lane.tid) != replay->tid)
+		return;
+	xt_text_add(&path, e->request->proc_dir);
+	xt_text_add(&path, "/task/");
+	xt_text_number(&path, replay->tid);
+	xt_text_add(&path, "/comm");
+	if (xt_sys_read_line(path.bytes, name, sizeof(name)) &&
+	    memcmp(name, replay->name, sizeof(replay->name)) != 0) {
+		memcpy(replay->name, name, sizeof(replay->name));
+		xt_encode_thread(e, replay, ns);
+	}
+}
+
+void xt_encode_ring(struct xt_encoder *e, const struct xt_ring_view *ring, struct xt_chunk *scratch)
+{
+	const struct xt_cursor *cursor = e->request->cursor;
+	struct xt_mark *end = &e->ends[e->ring];
+	struct block block = plan(e, ring);
+	struct xt_replay replay;
+
+	if (!end->ns || !xt_replay_open(&replay, ring, block.start, end, scratch)) {
+		*end = block.start;
+		block.first_seq = end->seq;
+		block.from_ns = end->ns;
+		put_header(e, ring, &block, end);
+		return;
+	}
+	end->ns = xt_max(end->ns, replay.last_ns);
+	block.first_seq = xt_min(replay.first_seq, end->seq);
+	block.from_ns =
+		block.first_seq > block.start.seq ? end->ns : xt_min(block.start.ns, end->ns);
+	block.from_ns = replay.first_ns ? xt_min(block.from_ns, replay.first_ns) : block.from_ns;
+	if (cursor && (cursor->segments || cursor->from_start))
+		block.missed = block.first_seq -
+			       xt_min(block.first_seq, xt_max(block.had.seq, block.floor.seq));
+	e->result.missed += block.missed;
+	e->result.records += end->seq - block.first_seq;
+
+	put_header(e, ring, &block, end);
+	restate_lane(e, &replay, block.from_ns);
+	xt_encode_records(e, &replay);
+	if (replay.first_ns || replay.state != XT_LANE_NONE)
+		update_name(e, ring, &replay, end->ns);
+	if (e->request->close_polls && replay.state == XT_LANE_POLLING)
+		xt_encode_open_end(e, &replay, xt_max(end->ns, replay.poll_ns));
+}

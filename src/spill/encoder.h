@@ -1,0 +1,140 @@
+/* What the parts of the segment writer share. It is mapped afresh for each segment. */
+#ifndef XT_SPILL_ENCODER_H
+#define XT_SPILL_ENCODER_H
+
+#include "spill/segment.h"
+
+/* The fixed schemas; these are their type ids too. */
+enum xt_schema {
+	XT_CLOCK_SYNC = 1,
+	XT_METADATA,
+	XT_POLL_START,
+	XT_POLL_START_REPEAT,
+	XT_POLL_END,
+	XT_POLL_END_OPEN,
+	XT_PARK,
+	XT_PARK_REPEAT,
+	XT_PARK_OPEN,
+	XT_UNPARK,
+	XT_UNPARK_REPEAT,
+	XT_QUEUE_SAMPLE,
+	XT_TASK_SPAWN,
+	XT_TASK_TERMINATE,
+	XT_WAKE,
+	XT_WAKE_WIDE,
+	XT_SPAN_CLOSE,
+	XT_APP,
+	XT_SEND,
+	XT_RECV,
+	XT_MAILBOX,
+	XT_RING,
+	XT_THREAD,
+	XT_GAP,
+	XT_MAPPING,
+	XT_IN_FLIGHT,
+	XT_OPEN_SPAN,
+	XT_SCHEMAS,
+};
+
+/* The schemas made from a shape. */
+enum xt_shape_use {
+	XT_AS_EVENT,
+	XT_AS_ENTER,
+	XT_AS_EXIT,
+	XT_AS_BARE_EXIT,
+	XT_SHAPE_USES
+};
+
+#define XT_SPAN_MEMORY 256
+#define XT_LISTED_ENTRIES 256
+
+struct xt_encoder {
+	const struct xt_segment_request *request;
+	const struct xt_view *view;
+	struct xt_segment_result result;
+	uint64_t now_ns;
+	uint16_t next_type;
+	bool declared[XT_SCHEMAS];
+	uint8_t pooled[XT_MAX_NAMES / 8];
+	uint16_t shape_types[XT_MAX_NAMES][XT_SHAPE_USES];
+
+	/* Recent first enters in the ring being encoded, by span id, for their fields. */
+	struct xt_span_memory {
+		const uint64_t *words;
+		unsigned count;
+		uint32_t ring;
+	} spans[XT_SPAN_MEMORY];
+
+	uint32_t ring;
+	uint32_t rings;
+	struct xt_mark ends[XT_MAX_RINGS];
+	char text[D9_MAX_TEXT_BYTES];
+	struct d9_out out;
+};
+
+void xt_declare(struct xt_encoder *e, enum xt_schema schema);
+
+/* Begins an event; see d9_put_event(). Pool its strings first. */
+XT_INLINE uint8_t *xt_begin(struct xt_encoder *e, enum xt_schema schema, uint64_t ns)
+{
+	if (xt_unlikely(!e->declared[schema]))
+		xt_declare(e, schema);
+	return d9_put_event(&e->out, schema, ns);
+}
+
+void xt_pool_define(struct xt_encoder *e, uint32_t name);
+
+/* The pool id of a name. */
+XT_INLINE uint32_t xt_pool(struct xt_encoder *e, uint64_t name)
+{
+	uint32_t id = name % XT_MAX_NAMES;
+
+	if (xt_unlikely(!(e->pooled[id / 8] & 1 << id % 8)))
+		xt_pool_define(e, id);
+	return id;
+}
+
+/* A name as an inline string. */
+void xt_put_name(struct xt_encoder *e, uint32_t name);
+
+void xt_encode_metadata(struct xt_encoder *e, uint64_t live_tasks);
+void xt_encode_completeness(struct xt_encoder *e);
+void xt_encode_mappings(struct xt_encoder *e);
+
+/* The in-flight entries that a segment lists. */
+struct xt_listing {
+	uint64_t live_tasks;
+	struct xt_shortlist {
+		unsigned count;
+		struct xt_candidate {
+			uint64_t rank;
+			uint32_t index;
+		} heap[XT_LISTED_ENTRIES];
+	} tasks, spans;
+};
+
+void xt_list_in_flight(const struct xt_encoder *e, struct xt_listing *listing);
+void xt_encode_in_flight(struct xt_encoder *e, const struct xt_listing *listing);
+
+/* The block of ring `e->ring`. Leaves in `e->ends` where it stopped. */
+void xt_encode_ring(struct xt_encoder *e, const struct xt_ring_view *ring,
+		    struct xt_chunk *scratch);
+
+/* The records of a replay that remain. */
+void xt_encode_records(struct xt_encoder *e, struct xt_replay *replay);
+
+/* A span's enter or exit, or a custom event. */
+void xt_encode_shaped(struct xt_encoder *e, const struct xt_replay *replay,
+		      const struct xt_record *record);
+
+void xt_encode_thread(struct xt_encoder *e, const struct xt_replay *replay, uint64_t ns);
+
+/* One of the three kinds of park or two of unpark, as the replay's lane has it. */
+void xt_encode_transition(struct xt_encoder *e, const struct xt_replay *replay,
+			  enum xt_schema schema, uint32_t queue_depth, uint64_t ns);
+
+void xt_encode_poll_start(struct xt_encoder *e, const struct xt_replay *replay,
+			  enum xt_schema schema, uint32_t queue_depth);
+void xt_encode_open_end(struct xt_encoder *e, const struct xt_replay *replay, uint64_t ns);
+
+#endif

@@ -1,0 +1,102 @@
+/* The in-flight table in a segment: all of it, or the entries most likely to be stuck. */
+#include "spill/encoder.h"
+#include "xtc_tail_hooks.h"
+
+static const char *const stage_names[] = {"unknown", "queued", "running", "parked", "woken"};
+static const char *const wait_names[] = {"other", "timer", "fd", "message", "io"};
+
+/* Lowest first: by age, but ten thousand quiet connections must not crowd out one stuck task. */
+static uint64_t rank_of(const struct xt_flight *flight, uint64_t now_ns)
+{
+	bool overdue = flight->wait == XTC_TAIL_WAIT_TIMER && flight->detail < now_ns;
+	bool resting =
+		flight->stage == XT_STAGE_UNKNOWN ||
+		(flight->stage == XT_STAGE_PARKED && flight->wait != XTC_TAIL_WAIT_IO && !overdue);
+
+	if (flight->kind == XT_TAG_SPAN)
+		return flight->spawned_ns;
+	return (uint64_t)resting << 63 | flight->since_ns;
+}
+
+/* The heap has the worst candidate on top, for the next one to replace. */
+static void offer(struct xt_shortlist *list, struct xt_candidate candidate)
+{
+	struct xt_candidate *heap = list->heap;
+	unsigned at = 0;
+
+	if (list->count < XT_LISTED_ENTRIES) {
+		for (at = list->count++; at && heap[(at - 1) / 2].rank < candidate.rank;
+		     at = (at - 1) / 2)
+			heap[at] = heap[(at - 1) / 2];
+	} else if (candidate.rank >= heap[0].rank) {
+		return;
+	} else {
+		for (unsigned child = 1; child < list->count; at = child, child = 2 * at + 1) {
+			child += child + 1 < list->count && heap[child + 1].rank > heap[child].rank;
+			if (heap[child].rank <= candidate.rank)
+				break;
+			heap[at] = heap[child];
+		}
+	}
+	heap[at] = candidate;
+}
+
+void xt_list_in_flight(const struct xt_encoder *e, struct xt_listing *listing)
+{
+	uint32_t entries = xt_view_entries(e->view);
+	struct xt_flight flight;
+
+	for (uint32_t index = 1; index <= entries; index++) {
+		if (!xt_view_entry(e->view, index, &flight))
+			continue;
+		listing->live_tasks += flight.kind == XT_TAG_TASK;
+		offer(flight.kind == XT_TAG_TASK ? &listing->tasks : &listing->spans,
+		      (struct xt_candidate){rank_of(&flight, e->now_ns), index});
+	}
+}
+
+static void put_task(struct xt_encoder *e, const struct xt_flight *task)
+{
+	bool waiting = task->stage == XT_STAGE_PARKED && task->wait < XT_COUNT(wait_names);
+	uint32_t site = xt_pool(e, task->name);
+	uint8_t *at = d9_raw_varint(xt_begin(e, XT_IN_FLIGHT, e->now_ns), task->id);
+
+	at = d9_raw_fixed(at, site, 4);
+	at = d9_raw_varint(at, task->since_ns);
+	at = d9_raw_varint(at, task->spawned_ns);
+	at = d9_raw_varint(at, task->worker);
+	e->out.at = d9_raw_varint(at, waiting ? task->detail : 0);
+	d9_put_string(&e->out, stage_names[task->stage]);
+	d9_put_string(&e->out, waiting ? wait_names[task->wait] : "");
+}
+
+static void put_span(struct xt_encoder *e, const struct xt_flight *span)
+{
+	uint32_t name = xt_pool(e, span->name);
+	uint8_t *at = d9_raw_varint(xt_begin(e, XT_OPEN_SPAN, e->now_ns), span->id);
+
+	at = d9_raw_fixed(at, name, 4);
+	at = d9_raw_varint(at, xt_trace_id(span->detail));
+	e->out.at = d9_raw_varint(at, span->spawned_ns);
+}
+
+static void put_entry(struct xt_encoder *e, uint32_t index)
+{
+	struct xt_flight flight;
+
+	if (xt_view_entry(e->view, index, &flight))
+		(flight.kind == XT_TAG_TASK ? put_task : put_span)(e, &flight);
+}
+
+void xt_encode_in_flight(struct xt_encoder *e, const struct xt_listing *listing)
+{
+	if (e->request->whole_table) {
+		for (uint32_t index = 1, last = xt_view_entries(e->view); index <= last; index++)
+			put_entry(e, index);
+		return;
+	}
+	for (unsigned i = 0; i < listing->tasks.count; i++)
+		put_entry(e, listing->tasks.heap[i].index);
+	for (unsigned i = 0; i < listing->spans.count; i++)
+		put_entry(e, listing->spans.heap[i].index);
+}

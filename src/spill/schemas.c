@@ -1,0 +1,124 @@
+/* The fixed schemas, and the string pool. */
+#include "spill/encoder.h"
+
+#define WORKER                                                                                     \
+	{                                                                                          \
+		"worker_id", D9_VARINT                                                             \
+	}
+#define TASK                                                                                       \
+	{                                                                                          \
+		"task_id", D9_VARINT                                                               \
+	}
+#define NUMBER(name)                                                                               \
+	{                                                                                          \
+		name, D9_VARINT                                                                    \
+	}
+#define POOLED(name)                                                                               \
+	{                                                                                          \
+		name, D9_POOLED_STRING                                                             \
+	}
+#define STRING(name)                                                                               \
+	{                                                                                          \
+		name, D9_STRING                                                                    \
+	}
+#define FLAG(name)                                                                                 \
+	{                                                                                          \
+		name, D9_BOOL                                                                      \
+	}
+
+#define POLL_START WORKER, NUMBER("local_queue"), TASK, POOLED("spawn_loc")
+#define PARK                                                                                       \
+	WORKER, NUMBER("local_queue"), NUMBER("cpu_time_ns"),                                      \
+	{                                                                                          \
+		"tid", D9_U32                                                                      \
+	}
+#define UNPARK PARK, NUMBER("sched_wait_ns")
+#define WAKE                                                                                       \
+	NUMBER("waker_task_id"), NUMBER("woken_task_id"),                                          \
+	{                                                                                          \
+		"target_worker", D9_U8                                                             \
+	}
+
+static const struct schema {
+	const char *name;
+	struct {
+		const char *name;
+		uint8_t type;
+	} fields[12];
+} schemas[XT_SCHEMAS] = {
+	[XT_CLOCK_SYNC] = {"ClockSyncEvent", {NUMBER("realtime_ns")}},
+	[XT_METADATA] = {"SegmentMetadataEvent", {{"entries", D9_STRING_MAP}}},
+	[XT_POLL_START] = {"PollStartEvent", {POLL_START}},
+	[XT_POLL_START_REPEAT] = {"PollStartEvent", {POLL_START, FLAG("xtc.repeat")}},
+	[XT_POLL_END] = {"PollEndEvent", {WORKER, {"xtc.end", D9_U8}}},
+	[XT_POLL_END_OPEN] = {"PollEndEvent", {WORKER, FLAG("xtc.open")}},
+	[XT_PARK] = {"WorkerParkEvent", {PARK}},
+	[XT_PARK_REPEAT] = {"WorkerParkEvent", {PARK, FLAG("xtc.repeat")}},
+	[XT_PARK_OPEN] = {"WorkerParkEvent", {PARK, FLAG("xtc.open")}},
+	[XT_UNPARK] = {"WorkerUnparkEvent", {UNPARK}},
+	[XT_UNPARK_REPEAT] = {"WorkerUnparkEvent", {UNPARK, FLAG("xtc.repeat")}},
+	[XT_QUEUE_SAMPLE] = {"QueueSampleEvent", {NUMBER("global_queue")}},
+	[XT_TASK_SPAWN] = {"TaskSpawnEvent",
+			   {TASK, POOLED("spawn_loc"), FLAG("instrumented"), FLAG("xtc.adopted")}},
+	[XT_TASK_TERMINATE] = {"TaskTerminateEvent", {TASK, NUMBER("xtc.reason")}},
+	[XT_WAKE] = {"WakeEventEvent", {WAKE}},
+	[XT_WAKE_WIDE] = {"WakeEventEvent", {WAKE, NUMBER("xtc.worker_id")}},
+	[XT_SPAN_CLOSE] = {"SpanCloseEvent", {NUMBER("span_id")}},
+	[XT_APP] = {"XtcAppEvent",
+		    {WORKER, TASK, {"kind", D9_U8}, POOLED("name"), NUMBER("detail")}},
+	[XT_SEND] = {"XtcSendEvent", {WORKER, TASK, NUMBER("detail"), NUMBER("to_task_id")}},
+	[XT_RECV] = {"XtcRecvEvent", {WORKER, TASK, NUMBER("detail")}},
+	[XT_MAILBOX] = {"XtcMailboxHwmEvent", {WORKER, TASK, NUMBER("detail")}},
+	[XT_RING] = {"XtcRingEvent",
+		     {NUMBER("ring"),
+		      {"worker_id", D9_VARINT | D9_OPTIONAL},
+		      NUMBER("first_seq"),
+		      NUMBER("end_seq"),
+		      NUMBER("from_ns"),
+		      NUMBER("until_ns"),
+		      NUMBER("missed"),
+		      NUMBER("reset_seq"),
+		      NUMBER("ring_bytes")}},
+	[XT_THREAD] = {"XtcThreadEvent", {NUMBER("tid"), WORKER, STRING("name")}},
+	[XT_GAP] = {"XtcGapEvent", {WORKER, NUMBER("from_ns"), NUMBER("until_ns")}},
+	[XT_MAPPING] = {"XtcMappingEvent",
+			{NUMBER("start"), NUMBER("end"), NUMBER("bias"), STRING("path"),
+			 STRING("build_id")}},
+	[XT_IN_FLIGHT] = {"XtcInFlightEvent",
+			  {TASK, POOLED("spawn_loc"), NUMBER("since_ns"), NUMBER("spawned_ns"),
+			   WORKER, NUMBER("wait_detail"), STRING("stage"), STRING("wait")}},
+	[XT_OPEN_SPAN] = {"XtcOpenSpanEvent",
+			  {NUMBER("span_id"), POOLED("span_name"), TASK, NUMBER("start_ns")}},
+};
+
+void xt_declare(struct xt_encoder *e, enum xt_schema schema)
+{
+	const struct schema *found = &schemas[schema];
+	size_t count = 0;
+
+	while (count < XT_COUNT(found->fields) && found->fields[count].name)
+		count++;
+	d9_put_schema(&e->out, schema, found->name, count);
+	for (size_t i = 0; i < count; i++)
+		d9_put_schema_field(&e->out, found->fields[i].name, found->fields[i].type);
+	e->declared[schema] = true;
+}
+
+void xt_pool_define(struct xt_encoder *e, uint32_t name)
+{
+	struct xt_text text = XT_TEXT(e->text);
+
+	xt_view_text(e->view, name, &text);
+	if (!text.length)
+		xt_text_add(&text, "(unnamed)");
+	d9_put_pooled(&e->out, name, text.bytes, text.length);
+	e->pooled[name / 8] |= 1 << name % 8;
+}
+
+void xt_put_name(struct xt_encoder *e, uint32_t name)
+{
+	struct xt_text text = XT_TEXT(e->text);
+
+	xt_view_text(e->view, name, &text);
+	d9_put_text(&e->out, 4, text.bytes, text.length);
+}

@@ -1,0 +1,46 @@
+/*
+ * Reads an arena: this process's, another's, or one left in a file. Writers may be at work and the
+ * bytes may be anything, so every offset is checked. Never writes and never waits.
+ * Async-signal-safe.
+ */
+#ifndef XT_SPILL_VIEW_H
+#define XT_SPILL_VIEW_H
+
+#include "record/records.h"
+#include "record/text.h"
+
+struct xt_view {
+	const struct xt_arena *arena;
+	struct xt_layout layout; /* a checked copy */
+	bool outside;            /* the reader is not the process that writes it */
+};
+
+/* Returns NULL, or what is wrong with the arena. */
+const char *xt_view_open(struct xt_view *view, const void *memory, uint64_t bytes, bool outside);
+
+/* Fills in up to `most` pieces of a name and returns how many; 0 for no name. */
+size_t xt_view_name(const struct xt_view *view, uint32_t id, struct xt_piece *pieces, size_t most);
+
+/* Appends a name as people read it: a site as "file:line (name)", a shape as its own name. */
+void xt_view_text(const struct xt_view *view, uint32_t id, struct xt_text *text);
+
+/* An in-flight entry at one moment. */
+struct xt_flight {
+	uint32_t kind; /* XT_TAG_TASK or XT_TAG_SPAN */
+	uint64_t id;
+	enum xt_stage stage;
+	uint64_t since_ns;
+	uint64_t spawned_ns;
+	uint64_t detail;
+	uint16_t name;
+	uint16_t worker;
+	uint8_t wait;
+};
+
+/* Entries have indexes from 1 to this. */
+uint32_t xt_view_entries(const struct xt_view *view);
+
+/* False if the entry is free, or changed hands while it was read. */
+bool xt_view_entry(const struct xt_view *view, uint32_t index, struct xt_flight *flight);
+
+#endif

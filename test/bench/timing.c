@@ -1,0 +1,85 @@
+#include "timing.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static double now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+void bench_measure(struct bench_case *cases, size_t count, size_t operations)
+{
+	for (size_t i = 0; i < count; i++)
+		cases[i].run(4 * operations);
+	for (int round = 0; round < BENCH_ROUNDS; round++)
+		for (size_t i = 0; i < count; i++) {
+			double start = now_ns();
+			cases[i].run(operations);
+			cases[i].ns[round] = (now_ns() - start) / (double)operations;
+		}
+}
+
+static int ascending(const void *left, const void *right)
+{
+	double a = *(const double *)left;
+	double b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+static double median(double values[BENCH_ROUNDS])
+{
+	qsort(values, BENCH_ROUNDS, sizeof(*values), ascending);
+	return values[BENCH_ROUNDS / 2];
+}
+
+double bench_median_ns(const struct bench_case *timed)
+{
+	double values[BENCH_ROUNDS];
+
+	memcpy(values, timed->ns, sizeof(values));
+	return median(values);
+}
+
+bool bench_report(const char *title, const struct bench_case *cases, size_t count)
+{
+	bool held = true;
+
+	printf("%s\n", title);
+	for (size_t i = 0; i < count; i++) {
+		double ratios[BENCH_ROUNDS];
+
+		for (int round = 0; round < BENCH_ROUNDS; round++)
+			ratios[round] = cases[i].ns[round] / cases[0].ns[round];
+		double ratio = median(ratios);
+		printf("  %-36s %7.2f ns %6.2fx", cases[i].name, bench_median_ns(&cases[i]), ratio);
+		if (cases[i].target > 0) {
+			printf("  target %.2fx: %s", cases[i].target,
+			       ratio <= cases[i].target ? "met" : "MISSED");
+			held &= ratio <= cases[i].target;
+		}
+		putchar('\n');
+	}
+	return held;
+}
+
+void bench_pin(int nth)
+{
+	cpu_set_t allowed;
+	cpu_set_t one;
+
+	sched_getaffinity(0, sizeof(allowed), &allowed);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &allowed) && nth-- == 0) {
+			CPU_ZERO(&one);
+			CPU_SET(cpu, &one);
+			sched_setaffinity(0, sizeof(one), &one);
+		}
+}

@@ -1,0 +1,341 @@
+#include "collector.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "record/handoff.h"
+#include "record/sys.h"
+#include "spill/file.h"
+#include "xtc.h"
+
+#define TURN_MS 10
+#define HURRIED_TURN_MS 1
+/* A quiet program still gets segments, so that there is something to read while it runs. */
+#define ROUTINE_NS UINT64_C(10000000000)
+#define RETRY_NS 500000000U
+#define HANDOFF_PATIENCE_NS UINT64_C(10000000000)
+
+struct writer {
+	struct writer *next;
+	int socket;  /* until the arena arrives, then -1 */
+	int lock_fd; /* our own description of the arena, on which the writer's lock shows */
+	pid_t pid;
+	void *memory;
+	size_t bytes;
+	struct xt_view view;
+	struct xt_cursor *cursor;
+	uint64_t alive_ns;
+	uint64_t drained_ns;
+	uint64_t unread_bytes; /* of its fullest ring, at the last turn */
+};
+
+struct collector {
+	int listener;
+	int dir_fd;
+	const char *dir;
+	mode_t mode;
+	char address[80];
+	struct writer *writers;
+	uint64_t failed_ns; /* when a segment last failed, or 0 once one has been written */
+	struct collector_totals totals;
+};
+
+struct collector *collector_open(int dir_fd, const char *dir, mode_t mode)
+{
+	struct collector *collector = calloc(1, sizeof(*collector));
+	struct sockaddr_un address;
+	unsigned long long noise[3];
+
+	if (!collector || getrandom(noise, sizeof(noise), 0) != sizeof(noise)) {
+		cli_error("cannot start recording: %s", strerror(errno));
+		free(collector);
+		return NULL;
+	}
+	*collector = (struct collector){.dir_fd = dir_fd, .dir = dir, .mode = mode};
+	snprintf(collector->address, sizeof(collector->address), "xtc-tail-%016llx:%016llx%016llx",
+		 noise[0], noise[1], noise[2]);
+	collector->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	socklen_t length = xt_handoff_address(collector->address, &address);
+	if (collector->listener < 0 || bind(collector->listener, (void *)&address, length) != 0 ||
+	    listen(collector->listener, SOMAXCONN) != 0) {
+		cli_error("cannot open the Unix socket that programs report to: %s",
+			  strerror(errno));
+		collector_close(collector);
+		return NULL;
+	}
+	return collector;
+}
+
+const char *collector_address(const struct collector *collector)
+{
+	return collector->address;
+}
+
+int collector_fd(const struct collector *collector)
+{
+	return collector->listener;
+}
+
+bool collector_has_writers(const struct collector *collector)
+{
+	return collector->writers != NULL;
+}
+
+static void accept_writers(struct collector *collector, uint64_t now)
+{
+	int socket;
+
+	while ((socket = accept4(collector->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >=
+	       0) {
+		struct writer *writer = malloc(sizeof(*writer));
+		struct ucred peer = {0};
+		socklen_t size = sizeof(peer);
+
+		if (!writer) {
+			close(socket);
+			return;
+		}
+		getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+		*writer = (struct writer){.next = collector->writers,
+					  .socket = socket,
+					  .lock_fd = -1,
+					  .pid = peer.pid,
+					  .drained_ns = now};
+		collector->writers = writer;
+	}
+}
+
+/* The arena's descriptor; -1 with EAGAIN if it has not come yet. */
+static int receive_arena(const struct collector *collector, int socket)
+{
+	char token[sizeof(collector->address)] = "";
+	union xt_handoff_control control = {0};
+	struct iovec part = {token, sizeof(token) - 1};
+	struct msghdr message = {.msg_iov = &part,
+				 .msg_iovlen = 1,
+				 .msg_control = &control,
+				 .msg_controllen = CMSG_LEN(sizeof(int))};
+	int fd = -1;
+
+	if (recvmsg(socket, &message, MSG_CMSG_CLOEXEC) < 0)
+		return -1;
+	if (message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
+		memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+	if (fd >= 0 && strcmp(token, collector->address) != 0) {
+		close(fd);
+		fd = -1;
+	}
+	errno = EPROTO;
+	return fd;
+}
+
+/* Returns NULL, or why the arena cannot be used. */
+static const char *map_arena(struct writer *writer, int fd)
+{
+	struct stat file;
+	char path[64];
+	int seals = fcntl(fd, F_GET_SEALS);
+
+	/* Sealed, so that the writer cannot make our mapping fault. */
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0)
+		return "its arena is not sealed";
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	writer->lock_fd = open(path, O_RDONLY | O_CLOEXEC);
+	writer->bytes = (size_t)file.st_size;
+	writer->cursor = calloc(1, sizeof(*writer->cursor));
+
+	void *memory = mmap(NULL, writer->bytes, PROT_READ, MAP_SHARED,
+			    writer->lock_fd >= 0 ? writer->lock_fd : fd, 0);
+	writer->memory = memory == MAP_FAILED ? NULL : memory;
+	if (!writer->memory || !writer->cursor)
+		return strerror(errno);
+	writer->cursor->from_start = true;
+	return xt_view_open(&writer->view, writer->memory, writer->bytes, true);
+}
+
+/* False if the writer is to be dropped. */
+static bool take_arena(struct collector *collector, struct writer *writer, uint64_t now)
+{
+	int fd = receive_arena(collector, writer->socket);
+
+	if (fd < 0)
+		return errno == EAGAIN && now - writer->drained_ns < HANDOFF_PATIENCE_NS;
+	close(writer->socket);
+	writer->socket = -1;
+
+	const char *fault = map_arena(writer, fd);
+	close(fd);
+	if (fault)
+		cli_warn("cannot record process %d: %s", (int)writer->pid, fault);
+	collector->totals.arenas += !fault;
+	writer->alive_ns = writer->view.layout.created_ns;
+	return !fault;
+}
+
+/* The lock also goes at an exec, which keeps the pid. */
+static bool is_alive(const struct writer *writer)
+{
+	if (writer->lock_fd >= 0 && flock(writer->lock_fd, LOCK_EX | LOCK_NB) == 0)
+		return false;
+	return writer->pid <= 0 || kill(writer->pid, 0) == 0 || errno != ESRCH;
+}
+
+struct backlog {
+	uint64_t records;
+	uint64_t bytes; /* of the fullest ring */
+	uint64_t ring_bytes;
+};
+
+static struct backlog measure(const struct writer *writer)
+{
+	struct backlog backlog = {.ring_bytes = XT_MIN_RING_BYTES};
+	struct xt_ring_view ring;
+	struct xt_mark end;
+
+	for (uint32_t i = 0; i < xt_view_rings(&writer->view); i++) {
+		if (!xt_view_ring(&writer->view, i, &ring) || !xt_ring_end(&ring, &end))
+			continue;
+		const struct xt_mark *had = &writer->cursor->marks[i];
+		uint64_t bytes = end.pos - had->pos;
+		uint64_t ring_bytes = (uint64_t)ring.count * XT_CHUNK_BYTES;
+
+		backlog.records += end.seq - had->seq;
+		if ((double)bytes / (double)ring_bytes >
+		    (double)backlog.bytes / (double)backlog.ring_bytes) {
+			backlog.bytes = bytes;
+			backlog.ring_bytes = ring_bytes;
+		}
+	}
+	return backlog;
+}
+
+enum occasion {
+	ROUTINE,
+	RECORDING_ENDS,
+	WRITER_GONE
+};
+
+static bool drain(struct collector *collector, struct writer *writer, enum occasion occasion)
+{
+	struct xt_file_result result;
+	char proc_dir[32];
+	struct xt_segment_request request = {
+		.view = &writer->view,
+		.reason = "record",
+		.cursor = writer->cursor,
+		.close_polls = occasion != ROUTINE,
+		.ended_ns = occasion == WRITER_GONE ? writer->alive_ns : 0,
+		.proc_dir = occasion == WRITER_GONE ? NULL : proc_dir,
+	};
+
+	snprintf(proc_dir, sizeof(proc_dir), "/proc/%d", (int)writer->pid);
+	writer->drained_ns = xt_clock_ns(CLOCK_MONOTONIC);
+	if (xt_file_write(collector->dir_fd, collector->mode, &request, &result) != XTC_OK) {
+		if (!collector->failed_ns)
+			cli_warn("cannot write a segment in %s: %s", collector->dir,
+				 strerror(errno));
+		collector->failed_ns = writer->drained_ns;
+		return false;
+	}
+	collector->failed_ns = 0;
+	collector->totals.segments++;
+	collector->totals.records += result.segment.records;
+	collector->totals.lost += result.segment.missed;
+	collector->totals.bytes += result.segment.bytes;
+	return true;
+}
+
+static void finish(struct collector *collector, struct writer *writer, enum occasion occasion)
+{
+	const struct xt_arena *arena = writer->view.arena;
+	uint64_t records = measure(writer).records;
+
+	if (!records && !writer->cursor->segments)
+		return;
+	if (!drain(collector, writer, occasion))
+		collector->totals.lost += records;
+	collector->totals.processes++;
+	collector->totals.workers += xt_load(arena->workers);
+	collector->totals.lost += xt_load(arena->counters[XT_LOST_INTERRUPTED]) +
+				  xt_load(arena->counters[XT_LOST_NO_RING]);
+}
+
+/* False once the writer has gone. Sets `hurry` if it could wrap before an ordinary turn. */
+static bool tend(struct collector *collector, struct writer *writer, bool *hurry)
+{
+	uint64_t now = xt_clock_ns(CLOCK_MONOTONIC);
+
+	if (writer->socket >= 0 && !take_arena(collector, writer, now))
+		return false;
+	if (writer->socket >= 0)
+		return *hurry = true;
+	if (!is_alive(writer)) {
+		finish(collector, writer, WRITER_GONE);
+		return false;
+	}
+	writer->alive_ns = now;
+
+	struct backlog backlog = measure(writer);
+	*hurry |= backlog.bytes - xt_min(backlog.bytes, writer->unread_bytes) >
+		  backlog.ring_bytes / 64;
+	writer->unread_bytes = backlog.bytes;
+	if (backlog.records && now - collector->failed_ns >= RETRY_NS &&
+	    (backlog.bytes >= backlog.ring_bytes / 4 || now - writer->drained_ns >= ROUTINE_NS) &&
+	    drain(collector, writer, ROUTINE))
+		writer->unread_bytes = 0;
+	return true;
+}
+
+static void drop(struct writer **link)
+{
+	struct writer *writer = *link;
+
+	*link = writer->next;
+	if (writer->socket >= 0)
+		close(writer->socket);
+	if (writer->lock_fd >= 0)
+		close(writer->lock_fd);
+	if (writer->memory)
+		munmap(writer->memory, writer->bytes);
+	free(writer->cursor);
+	free(writer);
+}
+
+int collector_turn(struct collector *collector)
+{
+	bool hurry = false;
+
+	accept_writers(collector, xt_clock_ns(CLOCK_MONOTONIC));
+	for (struct writer **link = &collector->writers; *link;)
+		if (tend(collector, *link, &hurry))
+			link = &(*link)->next;
+		else
+			drop(link);
+	return hurry ? HURRIED_TURN_MS : TURN_MS;
+}
+
+struct collector_totals collector_close(struct collector *collector)
+{
+	collector_turn(collector);
+	while (collector->writers) {
+		if (collector->writers->socket < 0)
+			finish(collector, collector->writers, RECORDING_ENDS);
+		drop(&collector->writers);
+	}
+	struct collector_totals totals = collector->totals;
+	if (collector->listener >= 0)
+		close(collector->listener);
+	free(collector);
+	return totals;
+}

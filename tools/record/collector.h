@@ -1,0 +1,39 @@
+/* Takes the arenas that recorded processes hand over, and drains them into a directory. */
+#ifndef XT_RECORD_COLLECTOR_H
+#define XT_RECORD_COLLECTOR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct collector_totals {
+	uint64_t arenas;    /* programs that loaded the recorder */
+	uint64_t processes; /* of those, the ones that recorded something */
+	uint64_t workers;
+	uint64_t segments;
+	uint64_t records;
+	uint64_t lost;
+	uint64_t bytes;
+};
+
+struct collector;
+
+/* NULL after an error message. `dir_fd` and `dir` must outlive it. */
+struct collector *collector_open(int dir_fd, const char *dir, mode_t mode);
+
+/* The value for XTC_TAIL_COLLECTOR. */
+const char *collector_address(const struct collector *collector);
+
+/* Readable when a process is waiting to hand over its arena. */
+int collector_fd(const struct collector *collector);
+
+/* Takes new arenas and drains those that need it. Returns the milliseconds until the next turn. */
+int collector_turn(struct collector *collector);
+
+/* Whether any process that handed over an arena is still running. */
+bool collector_has_writers(const struct collector *collector);
+
+/* Drains everything for the last time, and frees the collector. */
+struct collector_totals collector_close(struct collector *collector);
+
+#endif

@@ -1,0 +1,179 @@
+#include "launch.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+#define PRELOAD_NAME "libxtc_tail_preload.so"
+
+/* Larger than the library's default: it is the time that we may be kept off the CPU without loss.
+ */
+#define RING "16M"
+
+static bool find_preload(char found[PATH_MAX])
+{
+	/* Installed, in a build directory, and copied beside the command. */
+	static const char *const beside[] = {XT_LIBDIR_FROM_BINDIR, "../../src", "."};
+	const char *given = getenv("XTC_TAIL_PRELOAD");
+	char self[PATH_MAX] = "";
+	char path[2 * PATH_MAX];
+
+	if (given && *given) {
+		if (!realpath(given, found))
+			return !cli_error("XTC_TAIL_PRELOAD=%s: %s", given, strerror(errno));
+		return true;
+	}
+	if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0)
+		*strrchr(self, '/') = '\0';
+	for (size_t i = 0; *self && i < sizeof(beside) / sizeof(beside[0]); i++) {
+		snprintf(path, sizeof(path), "%s/%s/" PRELOAD_NAME, self, beside[i]);
+		if (realpath(path, found))
+			return true;
+	}
+	if (realpath(XT_LIBDIR "/" PRELOAD_NAME, found))
+		return true;
+	return !cli_error("cannot find " PRELOAD_NAME " in " XT_LIBDIR
+			  " or beside xtc-tail; set XTC_TAIL_PRELOAD to its path");
+}
+
+static bool add_to_list(const char *variable, const char *item, bool first)
+{
+	const char *rest = getenv(variable);
+	char *value;
+
+	if (!rest || !*rest)
+		return setenv(variable, item, true) == 0;
+	if (asprintf(&value, "%s:%s", first ? item : rest, first ? rest : item) < 0)
+		return false;
+	bool set = setenv(variable, value, true) == 0;
+	free(value);
+	return set;
+}
+
+/* LD_PRELOAD splits at spaces and has no escape; LD_LIBRARY_PATH does not. */
+static bool add_preload(char *path)
+{
+	char *name = strrchr(path, '/');
+
+	if (!strchr(path, ' '))
+		return add_to_list("LD_PRELOAD", path, false);
+	*name = '\0';
+	return add_to_list("LD_LIBRARY_PATH", path, false) &&
+	       add_to_list("LD_PRELOAD", name + 1, false);
+}
+
+bool launch_prepare(const char *sources, const char *collector)
+{
+	char preload[PATH_MAX];
+
+	if (!find_preload(preload))
+		return false;
+	if (strchr(preload, ':'))
+		return !cli_error("the loader cannot preload %s: its path has a colon", preload);
+	/* A sanitized program would otherwise refuse to start with a library ahead of its runtime.
+	 */
+	if (!add_preload(preload) ||
+	    !add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", true) ||
+	    setenv("XTC_TAIL_ENABLE", sources, true) != 0 ||
+	    setenv("XTC_TAIL_COLLECTOR", collector, true) != 0 ||
+	    setenv("XTC_TAIL_RING", RING, false) != 0)
+		return !cli_error("cannot set the command's environment: %s", strerror(errno));
+	return true;
+}
+
+pid_t launch(char **command, const sigset_t *mask)
+{
+	int report[2];
+	int error = 0;
+	pid_t child = pipe2(report, O_CLOEXEC) == 0 ? fork() : -1;
+
+	if (child < 0) {
+		cli_error("cannot start %s: %s", command[0], strerror(errno));
+		return -1;
+	}
+	if (child == 0) {
+		sigprocmask(SIG_SETMASK, mask, NULL);
+		execvp(command[0], command);
+		error = errno;
+		_exit(write(report[1], &error, sizeof(error)) < 0);
+	}
+	close(report[1]);
+	if (read(report[0], &error, sizeof(error)) > 0) {
+		cli_error("cannot run %s: %s", command[0],
+			  error == ENOENT && !strchr(command[0], '/') ? "command not found"
+								      : strerror(error));
+		child = -1;
+	}
+	close(report[0]);
+	return child;
+}
+
+static void find_program(const char *program, char path[PATH_MAX])
+{
+	const char *list = getenv("PATH");
+
+	for (list = list ? list : "/bin:/usr/bin"; !strchr(program, '/') && *list;) {
+		int length = (int)strcspn(list, ":");
+
+		snprintf(path, PATH_MAX, "%.*s/%s", length ? length : 1, length ? list : ".",
+			 program);
+		if (access(path, X_OK) == 0)
+			return;
+		list += length + (list[length] == ':');
+	}
+	snprintf(path, PATH_MAX, "%s", program);
+}
+
+static const char *why_not_linkable(int fd)
+{
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+
+	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+		return NULL;
+	if (header.e_ident[EI_CLASS] != ELFCLASS64)
+		return "it is a 32-bit program, which cannot load the preload library";
+	for (uint64_t i = 0; i < header.e_phnum; i++)
+		if (pread(fd, &segment, sizeof(segment),
+			  (off_t)(header.e_phoff + i * sizeof(segment))) != sizeof(segment) ||
+		    segment.p_type == PT_INTERP)
+			return NULL;
+	return "it is statically linked, so no library can be preloaded into it; "
+	       "link it with libxtc_tail and call the hooks";
+}
+
+const char *launch_why_silent(const char *program, bool loaded)
+{
+	char path[PATH_MAX];
+	struct stat file;
+
+	if (loaded)
+		return "no thread waited in a loop on epoll, poll or select through libc. It may "
+		       "use "
+		       "blocking threads, io_uring or raw system calls (as Go does), or have left "
+		       "the "
+		       "work to a static or setuid program";
+	find_program(program, path);
+	if (stat(path, &file) == 0 && ((file.st_mode & (S_ISUID | S_ISGID)) ||
+				       getxattr(path, "security.capability", NULL, 0) > 0))
+		return "it is setuid, setgid or has file capabilities, so the loader ignores "
+		       "LD_PRELOAD";
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	const char *why = fd < 0 ? NULL : why_not_linkable(fd);
+	if (fd >= 0)
+		close(fd);
+	return why ? why
+		   : "the preload library was not loaded. The program, or its interpreter, may be "
+		     "static or setuid, or use another libc";
+}

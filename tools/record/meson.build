@@ -1,0 +1,10 @@
+record_dep = declare_dependency(
+  sources: files('collector.c', 'launch.c', 'supervise.c'),
+  include_directories: include_directories('../cli'),
+  compile_args: [
+    '-DXT_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
+    # So that an installed tree still works after it is moved.
+    '-DXT_LIBDIR_FROM_BINDIR="@0@"'.format('..' / get_option('libdir')),
+  ],
+  dependencies: xtc_tail_static_dep,
+)
