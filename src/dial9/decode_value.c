@@ -25,8 +25,26 @@ size_t d9_read(const struct d9_decoder *decoder, const struct d9_event *event, s
 	struct d9_cursor in = {decoder->bytes + event->offset, decoder->end, D9_OK};
 	const uint8_t *types = event->schema->types;
 
-	for (size_t i = 0; i < count; i++)
-		values[i] = d9_take_value(&in, types[i], 0);
+	/* d9_next() has checked these bytes, so the commonest types need no bounds here. */
+	for (size_t i = 0; i < count; i++) {
+		struct d9_value *value = &values[i];
+		uint8_t type = types[i];
+		value->count = 0;
+		value->type = type;
+		if (type == D9_VARINT) {
+			value->number = d9_take_varint(&in);
+		} else if (type == D9_POOLED_STRING) {
+			value->number = d9_load(in.at, 4);
+			in.at += 4;
+		} else if (type == D9_U8) {
+			value->number = *in.at++;
+		} else {
+			struct d9_value other = d9_take_value(&in, type, 0);
+			value->number = other.number;
+			value->count = other.count;
+			value->type = other.type;
+		}
+	}
 	return (size_t)(in.at - decoder->bytes);
 }
 
@@ -61,10 +79,11 @@ static uint64_t pool_key(uint32_t batch, unsigned type, uint64_t id)
 static uint32_t *find_slot(const struct d9_decoder *decoder, uint64_t key)
 {
 	/* The table's address is the seed, so a file cannot choose ids that collide. */
-	__uint128_t product = (__uint128_t)(key ^ (uintptr_t)decoder->slots) * 0x9e3779b97f4a7c15;
-	uint64_t hash = (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;
+	uint64_t hash = (key / 16 ^ (uintptr_t)decoder->slots) * 0x9e3779b97f4a7c15;
 
-	for (;; hash++) {
+	/* Ids come in order, so sixteen neighbours share a cache line, and collide as one. */
+	hash = ((hash ^ hash >> 32) * 0xd6e8feb86659fd93 >> 32) * 16 + key % 16;
+	for (;; hash += 17) {
 		uint32_t *slot = &decoder->slots[hash & (decoder->slot_count - 1)];
 		if (!*slot || decoder->entries[*slot].key == key)
 			return slot;

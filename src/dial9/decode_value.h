@@ -38,6 +38,16 @@ D9_INLINE uint64_t d9_take_varint(struct d9_cursor *in)
 {
 	uint64_t value = 0;
 
+	/* Up to eight bytes at once: a loop over them mispredicts whenever the length changes. */
+	uint64_t word = in->end - in->at >= 8 ? d9_load(in->at, 8) : UINT64_MAX;
+	uint64_t last_bytes = ~word & 0x8080808080808080;
+	if (__builtin_expect(last_bytes != 0, 1)) {
+		in->at += __builtin_ctzll(last_bytes) / 8 + 1;
+		word &= last_bytes ^ (last_bytes - 1);
+		word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+		word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+		return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
+	}
 	for (unsigned shift = 0; shift < 64; shift += 7) {
 		uint64_t byte = d9_take(in, 1);
 		value |= (byte & 0x7f) << shift;

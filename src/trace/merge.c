@@ -4,30 +4,43 @@
  */
 #include "reader.h"
 
+#define LOOK_AHEAD 12 /* records */
+
 struct tied {
 	struct segment *segment;
 	const struct record *record;
 };
 
-static inline bool before(const struct run *a, const struct run *b)
+/* A stretch of one segment's records that is already in time order. */
+struct run {
+	const struct record *next, *end;
+	struct segment *segment;
+};
+
+/* Kept small, since the heap moves it about. */
+struct head {
+	uint64_t time_ns;
+	struct run *run;
+};
+
+static inline bool before(struct head a, struct head b)
 {
-	return ((__uint128_t)a->time_ns << 64 | a->serial) <
-	       ((__uint128_t)b->time_ns << 64 | b->serial);
+	if (__builtin_expect(a.time_ns != b.time_ns, 1))
+		return a.time_ns < b.time_ns;
+	return a.run->segment == b.run->segment ? a.run < b.run
+						: a.run->segment->serial < b.run->segment->serial;
 }
 
-static void push_run(struct model *model, struct run run)
+static void push_head(struct model *model, struct head head)
 {
-	size_t at = model->runs.count;
+	size_t at = model->heads.count;
 
-	run.time_ns = run.next->time_ns;
-	run.serial = model->runs_made++;
-	VEC_RESERVE(model->runs, at + 1);
-	struct run *heap = model->runs.items;
-	for (; at && before(&run, &heap[(at - 1) / 2]); at = (at - 1) / 2)
+	VEC_RESERVE(model->heads, at + 1);
+	struct head *heap = model->heads.items;
+	for (; at && before(head, heap[(at - 1) / 2]); at = (at - 1) / 2)
 		heap[at] = heap[(at - 1) / 2];
-	heap[at] = run;
-	model->runs.count++;
-	run.segment->runs_left++;
+	heap[at] = head;
+	model->heads.count++;
 }
 
 void merge_add(struct model *model, struct segment *segment)
@@ -37,31 +50,45 @@ void merge_add(struct model *model, struct segment *segment)
 	const struct record *start = segment->records.items, *end = start + segment->records.count;
 	for (const struct record *at = start + 1; at <= end; at++)
 		if (at == end || at->time_ns < at[-1].time_ns) {
-			push_run(model, (struct run){.next = start, .end = at, .segment = segment});
+			*VEC_PUSH(segment->runs) = (struct run){start, at, segment};
 			segment->latest_ns = trace_max(segment->latest_ns, at[-1].time_ns);
 			start = at;
 		}
+	segment->runs_left = segment->runs.count;
+	VEC_FOR (run, segment->runs)
+		push_head(model, (struct head){run->next->time_ns, run});
 }
 
 static inline struct tied pop_record(struct model *model)
 {
-	struct run *heap = model->runs.items, run = heap[0];
-	struct tied first = {run.segment, run.next++};
+	struct head *heap = model->heads.items, head = {.run = heap[0].run};
+	struct tied first = {head.run->segment, head.run->next++};
 
-	if (run.next < run.end) {
-		run.time_ns = run.next->time_ns;
+	/* Runs take turns, which hides from the processor that each is read in order. */
+	const struct record *last = first.segment->records.items + first.segment->records.count - 1;
+	if (last - first.record > 2L * LOOK_AHEAD) {
+		const struct record *soon = first.record + LOOK_AHEAD;
+		__builtin_prefetch(soon + LOOK_AHEAD);
+		__builtin_prefetch(first.segment->bytes.items +
+				   (soon->place >> RECORD_OFFSET_SHIFT));
+	}
+	if (head.run->next < head.run->end) {
+		head.time_ns = head.run->next->time_ns;
 	} else {
-		run.segment->runs_left--;
-		run = heap[--model->runs.count];
+		head.run->segment->runs_left--;
+		head = heap[--model->heads.count];
 	}
-	size_t at = 0, count = model->runs.count;
+	size_t at = 0, count = model->heads.count;
 	for (size_t child; (child = 2 * at + 1) < count; at = child) {
-		child += child + 1 < count && before(&heap[child + 1], &heap[child]);
-		if (!before(&heap[child], &run))
+		if (child + 1 < count)
+			child += before(heap[child + 1], heap[child]);
+		if (!before(heap[child], head))
 			break;
-		heap[at] = heap[child];
+		heap[at].time_ns = heap[child].time_ns;
+		heap[at].run = heap[child].run;
 	}
-	heap[at] = run;
+	heap[at].time_ns = head.time_ns;
+	heap[at].run = head.run;
 	return first;
 }
 
@@ -103,7 +130,7 @@ void merge_deliver(struct model *model, uint64_t until_ns)
 	struct trace *trace = model->trace;
 	bool may_repeat = model->window.count > 1;
 
-	while (model->runs.count && model->runs.items[0].time_ns <= until_ns && !trace->stopped) {
+	while (model->heads.count && model->heads.items[0].time_ns <= until_ns && !trace->stopped) {
 		struct tied next = pop_record(model);
 		uint64_t time_ns = next.record->time_ns;
 		/* Symbols, at time 0, describe their own segment, whatever the others hold. */

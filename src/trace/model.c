@@ -118,7 +118,7 @@ void model_free(struct model *model)
 	MAP_FOR (struct lane *, lane, &model->lanes)
 		free(*lane);
 	free(model->window.items);
-	free(model->runs.items);
+	free(model->heads.items);
 	free(model->tied.items);
 	free(model->open_spans.items);
 	free(model->gaps.items);

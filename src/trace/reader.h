@@ -70,6 +70,7 @@ struct segment {
 	uint64_t kinds; /* EVENT_BIT()s */
 	uint64_t first_scheduler_ns, last_scheduler_ns, latest_ns;
 	struct symbols symbols;
+	VEC(struct run) runs;
 	size_t runs_left;
 	bool damaged, announced;
 };
@@ -109,13 +110,6 @@ struct gap {
 	bool ring_covered;  /* everything up to from_ns is known to be in the trace */
 };
 
-/* A stretch of one segment's records that is already in time order. */
-struct run {
-	uint64_t time_ns, serial;
-	const struct record *next, *end;
-	struct segment *segment;
-};
-
 struct open_span {
 	uint64_t id, task, start_ns, seen_ns;
 	const char *name;
@@ -130,9 +124,9 @@ struct model {
 	struct symbols symbols; /* of every segment so far, for those that lack their own */
 
 	VEC(struct segment *) window; /* oldest first */
-	size_t window_bytes, sources_taken, runs_made;
-	bool scheduled;       /* a scheduler event has been loaded */
-	VEC(struct run) runs; /* a heap */
+	size_t window_bytes, sources_taken;
+	bool scheduled;         /* a scheduler event has been loaded */
+	VEC(struct head) heads; /* a heap of the runs that have records left */
 	/* The events delivered at the current time, by which repeats are known. */
 	VEC(struct tied) tied;
 	struct map tied_hashes;

@@ -20,6 +20,7 @@ void segment_free(struct segment *segment)
 		free(*type);
 	free(segment->types.items);
 	free(segment->records.items);
+	free(segment->runs.items);
 	free(segment->bytes.items);
 	symbols_free(&segment->symbols);
 	d9_decoder_free(&segment->decoder);

@@ -1,6 +1,8 @@
 # Each test_NAME.py is one Meson test.
 e2e_tests = [
+  'decoding',
   'real_traces',
+  'timeline',
 ]
 
 foreach name : e2e_tests
