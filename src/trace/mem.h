@@ -32,9 +32,10 @@ void *mem_extend(void *items, size_t *count, size_t *capacity, size_t wanted, si
 /* The macros below evaluate their arguments more than once. */
 #define VEC_EACH_BYTES(vec) sizeof(__typeof__(*(vec).items))
 #define VEC_RESERVE(vec, wanted)                                                                   \
-	((wanted) > (vec).capacity ? (void)((vec).items = mem_grow((vec).items, &(vec).capacity,   \
-								   wanted, VEC_EACH_BYTES(vec)))   \
-				   : (void)0)
+	(!(vec).items || (wanted) > (vec).capacity                                                 \
+		 ? (void)((vec).items = mem_grow((vec).items, &(vec).capacity, wanted,             \
+						 VEC_EACH_BYTES(vec)))                             \
+		 : (void)0)
 /* The address of a new last item, not yet set. */
 #define VEC_PUSH(vec) (VEC_RESERVE(vec, (vec).count + 1), &(vec).items[(vec).count++])
 /* The address of an item, after adding zeroed items up to it. */

@@ -222,7 +222,7 @@ struct trace_segment {
 
 /* Any may be NULL. */
 struct trace_hooks {
-#define TRACE_HOOK(name, type) void (*name)(void *self, const struct type *);
+#define TRACE_HOOK(name, type) void (*(name))(void *self, const struct type *);
 	TRACE_HOOKS(TRACE_HOOK)
 #undef TRACE_HOOK
 	/* Raw events, each before what follows from it. An event held twice comes once. */

@@ -12,3 +12,12 @@ benchmark(
   timeout: 120,
   verbose: true,
 )
+
+benchmark(
+  'analyze',
+  find_program('python3'),
+  args: [files('analyze.py'), xtc_tail_exe],
+  env: test_env,
+  timeout: 120,
+  verbose: true,
+)
