@@ -36,4 +36,5 @@ subdir('src')
 if with_tools
   subdir('tools')
 endif
+subdir('docs/examples')
 subdir('test')

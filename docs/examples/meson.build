@@ -1,0 +1,1 @@
+stall_server = executable('stall_server', 'stall_server.c')
