@@ -6,10 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-/* Returned by value, so that printf("%s", text_duration(ns).s) needs no buffer. */
-struct text {
-	char s[512];
-};
+#include "analysis/words.h"
 
 /* Decodes one character. Returns its length, or 0 if the bytes are not UTF-8. */
 size_t text_decode_utf8(const char *bytes, size_t length, uint32_t *code);
@@ -23,11 +20,7 @@ struct text text_safe(const char *string, size_t columns);
 /* Writes one word that a shell reads back as `word`. */
 void text_write_shell_word(FILE *out, const char *word);
 
-struct text text_duration(uint64_t ns); /* 200.3 ms */
-struct text text_count(uint64_t count); /* 495,195 */
 struct text text_bytes(uint64_t bytes); /* 1.5 MiB */
-/* "1 poll", "2 polls" */
-struct text text_plural(uint64_t count, const char *noun);
 /* RFC 3339 in UTC, to the microsecond. */
 struct text text_wall_time(uint64_t unix_ns);
 
