@@ -1,2 +1,3 @@
 subdir('record')
+subdir('salvage')
 subdir('cli')

@@ -85,12 +85,13 @@ static struct xt_arena *map_file(int fd, uint64_t bytes)
 {
 	struct xt_quiet quiet;
 
+	/* Before it has a size, so that a salvager can tell a new file from a dead one. */
+	flock(fd, LOCK_SH | LOCK_NB);
 	xt_quiet_begin(&quiet);
 	bool sized = ftruncate(fd, (off_t)bytes) == 0;
 	xt_quiet_end(&quiet, !sized);
 	if (!sized)
 		return NULL;
-	flock(fd, LOCK_SH | LOCK_NB);
 	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	return memory == MAP_FAILED ? NULL : memory;
 }

@@ -223,7 +223,9 @@ struct xt_arena {
 	_Atomic uint64_t span_serial;
 	_Atomic uint64_t reclaim_hand;
 	uint64_t first_task_serial;
-	uint64_t reserved1[3];
+	_Atomic uint64_t alive_ns;       /* the last sign of life from a thread that keeps watch */
+	_Atomic uint64_t wall_offset_ns; /* CLOCK_REALTIME less CLOCK_MONOTONIC, as of then */
+	uint64_t reserved1[1];
 
 	_Atomic uint64_t counters[XT_COUNTERS];
 	_Atomic uint64_t off_ns[XT_OFF_TIMES]; /* when each recent epoch ended */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ struct file {
 	int fd;
 	int dir_fd;
 	uint32_t pid;
+	bool once;
 	struct stat identity;
 	char hidden[XT_FILE_NAME_BYTES + 48];
 	struct xt_file_result *result;
@@ -69,7 +71,7 @@ static bool publish(void *user)
 		xt_text_add(&name, ".d9");
 		if (rename_new(file, name.bytes))
 			return true;
-		if (errno != EEXIST)
+		if (errno != EEXIST || file->once)
 			break;
 	}
 	return false;
@@ -98,11 +100,15 @@ int xt_file_write(int dir_fd, mode_t mode, const struct xt_segment_request *requ
 	xt_text_add(&hidden, "-");
 	xt_text_number(&hidden, result->ns);
 	xt_text_add(&hidden, ".part");
+	result->ns = request->file_ns ? request->file_ns : result->ns;
+	file.once = request->once;
 	file.fd = xt_sys_open(dir_fd, file.hidden, O_WRONLY | O_CREAT | O_EXCL, 0600);
 	if (file.fd < 0)
 		return XTC_E_IO;
 	/* Not through open(), where the umask would take away the sidecar's group. */
 	fchmod(file.fd, mode);
+	/* Before the first byte: a hidden file with bytes and no lock is a dead spill's. */
+	flock(file.fd, LOCK_EX | LOCK_NB);
 	fstat(file.fd, &file.identity);
 
 	to_file.sink = write_file;

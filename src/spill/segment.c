@@ -48,7 +48,8 @@ static size_t cut(struct xt_encoder *e)
 static void put_clock_sync(struct xt_encoder *e)
 {
 	uint64_t ns = xt_clock_ns(CLOCK_MONOTONIC);
-	uint64_t offset_ns = xt_clock_ns(CLOCK_REALTIME) - ns;
+	uint64_t offset_ns = e->request->wall_offset_ns ? e->request->wall_offset_ns
+							: xt_clock_ns(CLOCK_REALTIME) - ns;
 
 	e->out.at = d9_raw_varint(xt_begin(e, XT_CLOCK_SYNC, e->now_ns), e->now_ns + offset_ns);
 }

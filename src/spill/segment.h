@@ -23,6 +23,10 @@ struct xt_segment_request {
 	bool whole_table; /* list every in-flight entry, not only those most likely stuck */
 	/* For a process that has gone: when it was last known to be alive. */
 	uint64_t ended_ns;
+	/* The writer's wall clock less its monotonic one; 0 if the reader's are the same. */
+	uint64_t wall_offset_ns;
+	uint64_t file_ns; /* the time in the file's name; 0 for now */
+	bool once;        /* if a file has that name, fail with EEXIST rather than take the next */
 	/* Where its threads' present names can be read, such as "/proc/self"; or NULL. */
 	const char *proc_dir;
 

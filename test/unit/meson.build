@@ -2,6 +2,9 @@ unit_main = static_library('unit_main', 'main.c', dependencies: check_dep)
 
 # Each test_NAME.c is one Check suite, listed with what it links.
 unit_tests = {}
+if with_tools
+  unit_tests += {'salvage': salvage_dep}
+endif
 
 foreach name, deps : unit_tests
   test(

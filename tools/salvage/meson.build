@@ -1,0 +1,11 @@
+salvage_dep = declare_dependency(
+  link_with: static_library(
+    'salvage',
+    'image.c',
+    'salvage.c',
+    include_directories: src_inc,
+    dependencies: xtc_tail_static_dep,
+  ),
+  include_directories: include_directories('.'),
+  dependencies: xtc_tail_static_dep,
+)
