@@ -14,7 +14,7 @@ static void keep_long(struct polls *polls, const struct trace_poll *poll, uint64
 
 	kept.poll.worker = NULL;
 	polls->long_count += poll->state == TRACE_POLL_FINISHED;
-	polls->hung_count += poll->state == TRACE_POLL_OPEN;
+	polls->hung_count += poll->state == TRACE_POLL_OPEN && duration_ns >= HUNG_NS;
 	WORST_ADD(polls->longest, kept, longest_first);
 	if (poll->state == TRACE_POLL_OPEN)
 		WORST_ADD(polls->hung, kept, longest_first);

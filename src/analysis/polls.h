@@ -4,6 +4,9 @@
 
 #include "analysis.h"
 
+/* A shorter open poll is most likely the one that spilled or exited, and no cause for alarm. */
+#define HUNG_NS (50 * NS_PER_MS)
+
 struct long_poll {
 	const struct trace_process *process;
 	uint64_t worker;
@@ -20,7 +23,7 @@ struct polls {
 	struct histogram durations; /* of the finished ones, like every statistic */
 	uint64_t open, unended;
 	uint64_t long_count;           /* finished, and over LONG_NS */
-	uint64_t hung_count;           /* still open, and over LONG_NS */
+	uint64_t hung_count;           /* still open, and for HUNG_NS or more */
 	VEC(struct long_poll) longest; /* over LONG_NS, in any state; worst first */
 	VEC(struct long_poll) hung;    /* those still open, which finished ones cannot crowd out */
 	VEC(struct poll_location) locations; /* most time first */

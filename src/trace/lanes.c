@@ -323,7 +323,13 @@ static void finish_lane(struct model *model, struct lane *lane)
 
 void lanes_finish(struct model *model)
 {
+	struct trace_process *process = model->process;
+
 	sort_lanes(model);
+	/* A hung process records nothing, yet its trace lasts as long as the hang. */
+	VEC_FOR (lane, model->sorted_lanes)
+		if ((*lane)->polling)
+			process->last_ns = trace_max(process->last_ns, (*lane)->polling_until_ns);
 	VEC_FOR (lane, model->sorted_lanes)
 		if ((*lane)->seen)
 			finish_lane(model, *lane);

@@ -12,6 +12,17 @@ uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size)
 	uint64_t word;
 
 	hash = hash_mix(hash, size);
+	/* Four chains at once, since each step waits for a multiplication. */
+	if (size >= 8 * sizeof(word)) {
+		uint64_t lanes[4] = {hash, hash + 1, hash + 2, hash + 3};
+		for (; size >= sizeof(lanes); size -= sizeof(lanes))
+			for (size_t i = 0; i < 4; i++, at += sizeof(word)) {
+				memcpy(&word, at, sizeof(word));
+				lanes[i] = hash_mix(lanes[i], word);
+			}
+		for (size_t i = 0; i < 4; i++)
+			hash = hash_mix(hash, lanes[i]);
+	}
 	for (; size >= sizeof(word); at += sizeof(word), size -= sizeof(word)) {
 		memcpy(&word, at, sizeof(word));
 		hash = hash_mix(hash, word);

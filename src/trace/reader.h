@@ -70,6 +70,7 @@ struct segment {
 	uint64_t kinds; /* EVENT_BIT()s */
 	uint64_t first_scheduler_ns, last_scheduler_ns, latest_ns;
 	struct symbols symbols;
+	struct map stacks; /* by a hash of their addresses */
 	VEC(struct run) runs;
 	size_t runs_left;
 	bool damaged, announced;

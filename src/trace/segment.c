@@ -23,6 +23,7 @@ void segment_free(struct segment *segment)
 	free(segment->runs.items);
 	free(segment->bytes.items);
 	symbols_free(&segment->symbols);
+	map_free(&segment->stacks);
 	d9_decoder_free(&segment->decoder);
 	free(segment);
 }

@@ -187,6 +187,26 @@ static const struct trace_stack *symbolize(struct segment *segment, const struct
 	return keep(trace, &full);
 }
 
+struct known_stack {
+	struct d9_value addresses;
+	const struct trace_stack *stack;
+};
+
+/* The same addresses come again in every batch, and in every sample where there is no pool. */
+static const struct trace_stack *recall(struct segment *segment, const struct d9_value *addresses)
+{
+	size_t bytes = 8 * (size_t)addresses->count;
+
+	if (addresses->type != D9_STACK)
+		return symbolize(segment, addresses);
+	struct known_stack *known =
+		MAP_GET(&segment->stacks, hash_bytes(0, addresses->at, bytes), struct known_stack);
+	if (!known->stack || known->addresses.count != addresses->count ||
+	    memcmp(known->addresses.at, addresses->at, bytes) != 0)
+		*known = (struct known_stack){*addresses, symbolize(segment, addresses)};
+	return known->stack;
+}
+
 const struct trace_stack *event_stack(const struct trace_event *event, const struct d9_value *value)
 {
 	struct d9_pool_entry *entry =
@@ -196,7 +216,7 @@ const struct trace_stack *event_stack(const struct trace_event *event, const str
 		return entry->user;
 	struct d9_value addresses =
 		d9_is_stack(value->type) ? event_resolve(event, value) : (struct d9_value){0};
-	const struct trace_stack *stack = symbolize(event->segment, &addresses);
+	const struct trace_stack *stack = recall(event->segment, &addresses);
 	if (entry)
 		entry->user = stack;
 	return stack;

@@ -43,7 +43,10 @@ struct trace_process {
 	const char *service, *host; /* "" if unknown */
 	uint64_t pid;               /* 0 if unknown */
 
-	/* Its first and last scheduler events; with none, any events; with none of those, 0. */
+	/*
+	 * Its first and last scheduler events; with none, any events; with none of those, 0. A poll
+	 * that is still open extends `last_ns` to when the rings were read.
+	 */
 	uint64_t first_ns, last_ns;
 	/* From here on every ring has its records. Later than first_ns if some had wrapped. */
 	uint64_t whole_from_ns;

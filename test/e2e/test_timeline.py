@@ -43,10 +43,17 @@ def test_a_poll_pairs_across_segments(tmp_path):
 def test_a_hang_is_prominent(tmp_path):
     got = analyze(tmp_path, spill(5003).ring((0, 4), (0, 5003)).unpark(0).poll(1, 3, 1).start(3, 7))
     assert polls(got) == [(5000, "open"), (2, "finished")] and got["polls"]["max_ns"] == 2 * MS
+    assert got["coverage"]["duration_ns"] == 5003 * MS
     report = xtc_tail("analyze", tmp_path).stdout
     assert report.index("STILL RUNNING") < report.index("at least    5.00 s")
     suggested = shlex.split(report.splitlines()[-1].removeprefix("Next: xtc-tail"))
     assert "PollStartEvent" in xtc_tail(*suggested).stdout
+
+
+def test_the_poll_that_exits_is_no_hang(tmp_path):
+    analyze(tmp_path, spill(205).ring((0, 3), (0, 205)).poll(0, 200, 1).start(200, 7))
+    report = xtc_tail("analyze", tmp_path).stdout
+    assert "STILL RUNNING" not in report and "at least   5.00 ms" in report
 
 
 def test_overlapping_segments_count_once(tmp_path):

@@ -84,6 +84,8 @@ void section_workers_json(json_t *result, const struct overview *overview)
 
 static void print_polls(const struct reading *reading, const struct long_poll *rows, size_t count)
 {
+	static const char *const notes[] = {"", "  (not ended)", "  (its end is missing)"};
+
 	puts("            duration       at ms       time (UTC)  worker        task  location");
 	for (const struct long_poll *row = rows; row < rows + count; row++) {
 		const struct trace_poll *poll = &row->poll;
@@ -93,8 +95,7 @@ static void print_polls(const struct reading *reading, const struct long_poll *r
 		       text_offset(row->process, poll->start_ns).s,
 		       text_time_of_day(row->process, poll->start_ns).s,
 		       text_worker(reading, row->process, row->worker).s, poll->task,
-		       text_label(poll->location, TEXT_COLUMNS - 71).s,
-		       poll->state == TRACE_POLL_END_MISSING ? "  (its end is missing)" : "");
+		       text_label(poll->location, TEXT_COLUMNS - 71).s, notes[poll->state]);
 		if (poll->stack && row < rows + LONG_POLL_STACKS)
 			printf("%23s%" PRIu32 " on-CPU, %" PRIu32 " off-CPU samples: %s\n", "",
 			       poll->on_cpu_samples, poll->off_cpu_samples,
@@ -108,17 +109,18 @@ void section_long_polls_text(const struct reading *reading, const struct overvie
 	struct long_poll rows[LONG_POLL_ROWS];
 	size_t count = 0;
 
-	if (polls->hung.count) {
+	if (polls->hung_count) {
 		section_title("STILL RUNNING",
 			      "%s had not ended when recording stopped; a hang looks like this",
 			      text_plural(polls->hung_count, "long poll").s);
-		print_polls(reading, polls->hung.items, trace_min(polls->hung.count, HUNG_ROWS));
+		print_polls(reading, polls->hung.items, trace_min(polls->hung_count, HUNG_ROWS));
 		section_more(polls->hung_count, HUNG_ROWS);
 	}
 	VEC_FOR (row, polls->longest)
-		if (row->poll.state != TRACE_POLL_OPEN && count < LONG_POLL_ROWS)
+		if ((row->poll.state != TRACE_POLL_OPEN || row->duration_ns < HUNG_NS) &&
+		    count < LONG_POLL_ROWS)
 			rows[count++] = *row;
-	if (!polls->durations.count && !polls->unended)
+	if (!polls->durations.count && !polls->unended && !count)
 		return;
 	section_title("Long polls",
 		      "%s of %s finished polls took over 1 ms; p50 %s, p99 %s, max %s",

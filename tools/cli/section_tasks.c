@@ -107,6 +107,8 @@ void section_tasks_text(const struct reading *reading, const struct overview *ov
 	       text_count(tasks->alive_at_end).s, text_count(tasks->peak_alive).s);
 	for (size_t i = 0; i < tasks->oldest.count && i < WAITING_ROWS; i++) {
 		const struct trace_live_task *task = &tasks->oldest.items[i].task;
+		if (tasks->oldest.items[i].age_ns <= LONG_NS)
+			break;
 		printf("  task %" PRIu64 " %s for %s", task->task, text_safe(task->stage, 16).s,
 		       text_duration(tasks->oldest.items[i].age_ns).s);
 		if (task->wait[0] && strcmp(task->wait, "other") != 0)
