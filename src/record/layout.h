@@ -13,6 +13,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "record/uring_layout.h"
+
 #define XT_ARENA_MAGIC "XTCARENA"
 #define XT_ARENA_VERSION 1
 
@@ -73,6 +75,7 @@ static inline uint64_t xt_trace_id(uint64_t serial)
 #define XT_TAG_ENDED 0x00000U /* a span ended by a stranger, still on its owner's stack */
 #define XT_TAG_TASK 0x40000U
 #define XT_TAG_SPAN 0x80000U
+#define XT_TAG_IO 0xc0000U /* the entry is a struct xt_io_entry */
 
 enum xt_stage {
 	XT_STAGE_UNKNOWN,
