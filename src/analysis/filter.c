@@ -47,7 +47,7 @@ static bool concerns_task(const struct trace_event *event, uint64_t task)
 	       event_field_number(event, "to_task_id") == task;
 }
 
-static bool name_fits(const char *name, const char *wanted)
+bool filter_name_fits(const char *name, const char *wanted)
 {
 	return strcasestr(name, wanted) || fnmatch(wanted, name, FNM_CASEFOLD) == 0;
 }
@@ -60,6 +60,6 @@ bool filter_passes_event(const struct filter *filter, const struct trace_event *
 	return in_window(filter, event->time_ns) &&
 	       (!filter->by_worker || event_owning_worker(event) == filter->worker) &&
 	       (!filter->by_task || concerns_task(event, filter->task)) &&
-	       (!filter->name || name_fits(event->type->name, filter->name)) &&
+	       (!filter->name || filter_name_fits(event->type->name, filter->name)) &&
 	       (!filter->field.name || event_matches(event, &filter->field));
 }

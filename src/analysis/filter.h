@@ -23,5 +23,7 @@ void filter_observe(struct filter *filter, struct trace *trace);
 bool filter_passes(const struct filter *filter, uint64_t time_ns, uint64_t worker, uint64_t task);
 /* A task also matches as the waker or the receiver. */
 bool filter_passes_event(const struct filter *filter, const struct trace_event *event);
+/* Whether `wanted` is part of `name`, in any case, or matches all of it as a pattern. */
+bool filter_name_fits(const char *name, const char *wanted);
 
 #endif

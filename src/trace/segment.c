@@ -255,6 +255,7 @@ void segment_absorb(struct model *model, struct segment *segment)
 	model->previous_last_ns = trace_max(model->previous_last_ns, segment->last_scheduler_ns);
 
 	segment->about.process = process;
+	segment->about.kinds = segment->kinds;
 	segment->about.reason =
 		segment->identity.reason ? segment->identity.reason : model->trace->no_text;
 	if (segment->identity.boot_id)

@@ -201,6 +201,7 @@ struct trace_segment {
 	const char *path;
 	const char *reason; /* xtc.reason, or "" */
 	uint64_t first_ns, last_ns;
+	uint64_t kinds; /* EVENT_BIT()s of what it holds */
 };
 
 /* Each hook, and what it is given. */

@@ -9,6 +9,7 @@
 	X(record) \
 	X(analyze) \
 	X(events) \
+	X(flamegraph) \
 	/* the end */
 /* clang-format on */
 

@@ -2,10 +2,13 @@ cli_sources = files(
   'analyze.c',
   'event_line.c',
   'events.c',
+  'flame_output.c',
+  'flamegraph.c',
   'json.c',
   'main.c',
   'messages.c',
   'options.c',
+  'output.c',
   'reading.c',
   'record.c',
   'section_coverage.c',
@@ -16,7 +19,7 @@ cli_sources = files(
   'text.c',
   'times.c',
 )
-cli_deps = [analysis_dep, jansson_dep, record_dep]
+cli_deps = [analysis_dep, m_dep, zlib_dep, jansson_dep, record_dep]
 
 xtc_tail_exe = executable(
   'xtc-tail',

@@ -1,0 +1,18 @@
+/* A finished flame graph, as text, folded stacks or JSON. */
+#ifndef XT_CLI_FLAME_OUTPUT_H
+#define XT_CLI_FLAME_OUTPUT_H
+
+#include "analysis/flame.h"
+#include "json.h"
+
+struct flame_result {
+	const struct flame *now;
+	const struct flame *base;      /* NULL unless it is a diff */
+	const struct flame_tree *tree; /* now's, or the two together */
+};
+
+void flame_write_text(FILE *out, const struct flame_result *result);
+void flame_write_folded(FILE *out, const struct flame_result *result);
+void flame_write_json(FILE *out, const struct flame_result *result);
+
+#endif

@@ -1,0 +1,235 @@
+#include <inttypes.h>
+
+#include "commands.h"
+#include "flame_output.h"
+#include "output.h"
+
+struct flamegraph {
+	struct reading reading;
+	struct flame_options options;
+	struct cli_optional task, worker;
+	struct trace_time min_poll;
+	char *diff;
+	const char *output;
+	bool folded;
+};
+
+static const char *stage_option(const struct flame_options *options, enum flame_stage stage)
+{
+	switch (stage) {
+	case FLAME_IDLE:
+		return "is inside a poll (--idle includes the others)";
+	case FLAME_TIME:
+		return "lies between --from and --to";
+	case FLAME_WORKER:
+		return "is on that --worker";
+	case FLAME_TASK:
+		return "is in that --task";
+	case FLAME_LOCATION:
+		return "is in a poll from that --location";
+	case FLAME_FRAMES:
+		return !options->frame ? "has that --leaf"
+		       : options->leaf ? "has that --leaf and --frame"
+				       : "has that --frame";
+	case FLAME_POLL:
+		return options->worst_poll ? "is in the --worst-poll"
+					   : "is in a poll longer than --min-poll";
+	default:
+		return options->span ? "is in that --span" : "is in a span with that --field";
+	}
+}
+
+static void explain_empty(const struct flame *flame, const char *whose)
+{
+	enum flame_stage stage = FLAME_KIND;
+	bool off_cpu = flame->options.off_cpu;
+
+	while (stage < FLAME_SPAN && flame->passed[stage])
+		stage++;
+	cli_warn("nothing to show: %s has %s on-CPU and %s off-CPU samples, %s of the latter "
+		 "inside polls",
+		 whose, text_count(flame->on_cpu).s, text_count(flame->off_cpu).s,
+		 text_count(flame->off_cpu_in_poll).s);
+	if (stage > FLAME_KIND)
+		cli_warn("of the %s that the other filters let through, none %s",
+			 text_plural(flame->passed[stage - 1], "sample").s,
+			 stage_option(&flame->options, stage));
+	else if (off_cpu ? flame->on_cpu : flame->off_cpu)
+		cli_warn("%s --off-cpu, or record with the %s source on",
+			 off_cpu ? "leave out" : "give", off_cpu ? "offcpu" : "cpu");
+	else
+		cli_warn(
+			"record with the cpu and offcpu sources on; 'xtc-tail doctor' checks them");
+	if (stage == FLAME_POLL && flame->worst_poll.process)
+		cli_warn("that poll lasted %s, at %s ms",
+			 text_duration(flame->worst_poll.duration_ns).s,
+			 text_offset(flame->worst_poll.process, flame->worst_poll.start_ns).s);
+}
+
+static bool profile(struct flame *flame, struct reading *reading, struct cli_operands paths,
+		    const char *whose)
+{
+	reading_open(reading, &cmd_flamegraph, paths);
+	flame_observe(flame, reading->trace);
+	if (!reading_run(reading))
+		return false;
+	flame_finish(flame);
+	if (flame->options.filter.lacked_clock)
+		cli_warn("left out a process that has no wall clock; give times in milliseconds");
+	if (flame->untimed)
+		cli_warn("left out %s of unknown length", text_plural(flame->untimed, "wait").s);
+	if (!flame->samples)
+		explain_empty(flame, whose);
+	return true;
+}
+
+static void suggest(const struct flamegraph *command, const struct flame *flame)
+{
+	const struct flame_options *options = &flame->options;
+	const struct trace_process *process = flame->worst_poll.process;
+
+	fputs("\nNext: ", stdout);
+	if (process) {
+		reading_print_command(&command->reading, "explain", process);
+		printf(" --task %" PRIu64 " --at %s", flame->worst_poll.task,
+		       text_offset(process,
+				   flame->worst_poll.start_ns + flame->worst_poll.duration_ns / 2)
+			       .s);
+	} else if (!options->off_cpu && flame->off_cpu_in_poll) {
+		reading_print_command(&command->reading, "flamegraph", NULL);
+		fputs(" --off-cpu", stdout);
+	} else {
+		reading_print_command(&command->reading, "explain", NULL);
+		if (options->filter.by_task)
+			printf(" --task %" PRIu64, options->filter.task);
+	}
+	putchar('\n');
+}
+
+static bool write_result(const struct flamegraph *command, const struct flame_result *result)
+{
+	bool text = !command->folded && !command->reading.json;
+	struct output output;
+
+	if (!output_open(&output, command->output, false, &command->reading))
+		return false;
+	if (command->folded)
+		flame_write_folded(output.file, result);
+	else if (command->reading.json)
+		flame_write_json(output.file, result);
+	else if (result->now->samples || result->base)
+		flame_write_text(output.file, result);
+	if (text && output_is_stdout(command->output) && result->now->samples)
+		suggest(command, result->now);
+	return output_close(&output, true);
+}
+
+static const char *conflict(const struct flamegraph *command)
+{
+	const struct filter *filter = &command->options.filter;
+
+	if (command->folded && command->reading.json)
+		return "give --folded or --json, not both";
+	if (command->options.idle && !command->options.off_cpu)
+		return "--idle applies only with --off-cpu";
+	if (command->min_poll.wall || command->min_poll.ns < 0)
+		return "--min-poll takes a length in milliseconds";
+	if (filter->from.given && filter->to.given && filter->from.wall == filter->to.wall &&
+	    filter->from.ns > filter->to.ns)
+		return "--from is later than --to";
+	return NULL;
+}
+
+static void complete_options(struct flamegraph *command)
+{
+	struct filter *filter = &command->options.filter;
+
+	filter->by_task = command->task.given;
+	filter->task = command->task.value;
+	filter->by_worker = command->worker.given;
+	filter->worker = command->worker.value;
+	filter->field = command->reading.options.field;
+	/* "Longer than 0" still means inside a poll. */
+	if (command->min_poll.given)
+		command->options.min_poll_ns = trace_max(1, (uint64_t)command->min_poll.ns);
+}
+
+static int run(int argc, char **argv)
+{
+	struct flamegraph command = {0};
+	struct cli_operands paths = cli_parse(&cmd_flamegraph, argc, argv, &command);
+
+	if (conflict(&command))
+		return cli_usage_error(&cmd_flamegraph, "%s", conflict(&command));
+	complete_options(&command);
+	struct flame now = {command.options}, base = {command.options};
+	struct reading base_reading = command.reading;
+	struct flame_tree diff = {0};
+	struct flame_result result = {&now, NULL, &now.tree};
+	bool done = profile(&now, &command.reading, paths, "the trace");
+
+	if (done && command.diff) {
+		done = profile(&base, &base_reading, (struct cli_operands){&command.diff, 1},
+			       "the --diff trace");
+		flame_tree_diff(&diff, &base.tree, &now.tree);
+		result = (struct flame_result){&now, &base, &diff};
+		if (now.samples && base.samples && now.timed != base.timed) {
+			cli_error("one trace measured how long its waits were and the other only "
+				  "counted them, so their shares do not compare");
+			done = false;
+		}
+	}
+	done = done && write_result(&command, &result);
+	flame_tree_free(&diff);
+	flame_free(&base);
+	flame_free(&now);
+	trace_close(base_reading.trace);
+	trace_close(command.reading.trace);
+	return done ? CLI_OK : CLI_ERROR;
+}
+
+#define AT(member) offsetof(struct flamegraph, member)
+
+static const struct cli_option options[] = {
+	{"off-cpu", .offset = AT(options.off_cpu),
+	 .help = "where polls waited, by time if the trace has it"},
+	{"idle", .offset = AT(options.idle), .help = "with --off-cpu, also waits outside polls"},
+	{"task", 0, "ID", cli_parse_optional, AT(task), "only this task's polls"},
+	{"worker", 0, "ID", cli_parse_optional, AT(worker), "only this worker"},
+	{"location", 0, "TEXT", cli_parse_text, AT(options.location),
+	 "only tasks with TEXT in their spawn location"},
+	{"span", 0, "NAME", cli_parse_text, AT(options.span), "only inside spans of this name"},
+	{"min-poll", 0, "MS", cli_parse_time, AT(min_poll), "only polls longer than MS"},
+	{"worst-poll", .offset = AT(options.worst_poll),
+	 .help = "only the longest poll, such as of a --task"},
+	{"from", 0, "TIME", cli_parse_time, AT(options.filter.from), "only at or after TIME"},
+	{"to", 0, "TIME", cli_parse_time, AT(options.filter.to), "only at or before TIME"},
+	{"leaf", 0, "TEXT", cli_parse_text, AT(options.leaf),
+	 "only stacks with TEXT in their innermost frame"},
+	{"frame", 0, "TEXT", cli_parse_text, AT(options.frame),
+	 "only stacks with TEXT in any frame"},
+	{"by-thread", .offset = AT(options.by_thread), .help = "keep threads apart, by name"},
+	{"reverse", .offset = AT(options.reverse), .help = "merge from the leaf, to see callers"},
+	{"diff", 0, "PATH", cli_parse_text, AT(diff), "compare with this earlier trace"},
+	{"folded", .offset = AT(folded), .help = "write one line for each stack"},
+	{"output", 'o', "FILE", cli_parse_text, AT(output), "write to FILE"},
+	{.group = reading_options, .offset = AT(reading)},
+	{0},
+};
+
+const struct cli_command cmd_flamegraph = {
+	.name = "flamegraph",
+	.summary = "show which code ran, or where it waited",
+	.usage = "[OPTION]... PATH...",
+	.description =
+		"Merges the stacks of every PATH by function name. Filters combine, and apply to\n"
+		"both sides of a --diff. TEXT and NAME may be patterns, such as 'parse_*'. TIME "
+		"is\n"
+		"milliseconds from the trace's first scheduler event, or RFC 3339.",
+	.example = "xtc-tail flamegraph trace/ --min-poll 10\n"
+		   "xtc-tail flamegraph trace/ --off-cpu --task 112 --worst-poll\n"
+		   "xtc-tail flamegraph after/ --diff before/\n"
+		   "xtc-tail flamegraph trace/ --folded -o stacks.txt",
+	.options = options,
+	.run = run,
+};
