@@ -37,6 +37,7 @@ recorder_sources = files(
   'spill/snapshot.c',
   'spill/spill.c',
   'spill/view.c',
+  'spill/view_uring.c',
 )
 recorder_args = cc.get_supported_arguments('-fno-plt', '-Wno-tsan')
 version_script = meson.current_source_dir() / 'libxtc_tail.map'

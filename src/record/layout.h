@@ -228,7 +228,7 @@ struct xt_arena {
 	uint64_t first_task_serial;
 	_Atomic uint64_t alive_ns;       /* the last sign of life from a thread that keeps watch */
 	_Atomic uint64_t wall_offset_ns; /* CLOCK_REALTIME less CLOCK_MONOTONIC, as of then */
-	uint64_t reserved1[1];
+	_Atomic uint64_t io_serial;
 
 	_Atomic uint64_t counters[XT_COUNTERS];
 	_Atomic uint64_t off_ns[XT_OFF_TIMES]; /* when each recent epoch ended */
@@ -236,6 +236,11 @@ struct xt_arena {
 	_Atomic uint16_t app_names[XT_APP_KINDS];
 	_Atomic uint32_t notes[XT_MAX_NOTES]; /* metadata: key << 16 | value, both names */
 	struct xt_module modules[XT_MAX_MODULES];
+
+	_Atomic uint32_t urings_used;
+	_Atomic uint32_t urings_refused; /* the last epoch in which one could not be followed */
+	uint64_t reserved3[7];
+	struct xt_uring urings[XT_MAX_URINGS];
 };
 
 static_assert(sizeof(struct xt_entry) == 64, "stored layout");
@@ -243,7 +248,7 @@ static_assert(sizeof(struct xt_ring) == 256, "stored layout");
 static_assert(sizeof(struct xt_chunk) == XT_CHUNK_BYTES, "stored layout");
 static_assert(offsetof(struct xt_arena, marks) == 128, "stored layout");
 static_assert(offsetof(struct xt_arena, free_entries) == 192, "stored layout");
-static_assert(sizeof(struct xt_arena) == 18176, "stored layout");
+static_assert(sizeof(struct xt_arena) == 67392, "stored layout");
 
 /* When `epoch` ended, or 0 if that is too long ago to know. */
 static inline uint64_t xt_epoch_off_ns(const struct xt_arena *arena, uint32_t epoch)

@@ -43,4 +43,30 @@ uint32_t xt_view_entries(const struct xt_view *view);
 /* False if the entry is free, or changed hands while it was read. */
 bool xt_view_entry(const struct xt_view *view, uint32_t index, struct xt_flight *flight);
 
+/* Urings have indexes below this. */
+uint32_t xt_view_urings(const struct xt_view *view);
+
+/* NULL unless it is open and has been used since scheduler events last came on. */
+const struct xt_uring *xt_view_uring(const struct xt_view *view, uint32_t index);
+
+/* An io_uring operation at one moment; see struct xt_io_entry. */
+struct xt_io {
+	uint64_t id;
+	uint64_t task;       /* 0 if it has no owner */
+	uint32_t task_index; /* of the owner's entry, unchecked */
+	enum xt_io_stage stage;
+	uint64_t begun_ns;
+	uint64_t reaped_ns;
+	uint64_t user_data;
+	uint32_t position;
+	int32_t result;
+	int32_t fd;
+	uint8_t uring;
+	uint8_t opcode;
+	uint8_t flags;
+};
+
+/* False unless the entry holds an operation of this epoch. */
+bool xt_view_io(const struct xt_view *view, uint32_t index, struct xt_io *io);
+
 #endif
