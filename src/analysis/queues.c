@@ -22,6 +22,13 @@ static void on_event(void *self, const struct trace_event *event)
 	}
 }
 
+static void on_poll(void *self, const struct trace_poll *poll)
+{
+	struct queues *queues = self;
+
+	queues->local_max = trace_max(queues->local_max, poll->local_queue);
+}
+
 static void on_process_end(void *self, const struct trace_process *process)
 {
 	struct queues *queues = self;
@@ -38,10 +45,10 @@ void queues_observe(struct queues *self, struct trace *trace)
 {
 	static const struct trace_hooks hooks = {
 		.process_end = on_process_end,
+		.poll = on_poll,
 		.event = on_event,
 		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS) |
-			       EVENT_BIT(EVENT_POLL_START) | EVENT_BIT(EVENT_PARK) |
-			       EVENT_BIT(EVENT_UNPARK),
+			       EVENT_BIT(EVENT_PARK) | EVENT_BIT(EVENT_UNPARK),
 	};
 
 	trace_observe(trace, &hooks, self);

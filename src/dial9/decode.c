@@ -3,9 +3,11 @@
 
 #include "decode_value.h"
 
-/* How to step over an event: a value of varying size, then the fixed-size values after it. */
-struct d9_step {
-	uint32_t type : 8, then_skip : 24;
+/* How to pass over an event: a value of varying size, then the fixed-size values after it. */
+struct d9_skip {
+	uint32_t then_bytes;
+	uint8_t bytes; /* 0 for a varint or a string */
+	bool optional, string;
 };
 
 void d9_decoder_init(struct d9_decoder *decoder, const void *bytes, size_t size)
@@ -74,22 +76,30 @@ static void take_header(struct d9_decoder *decoder, struct d9_cursor *in)
 	decoder->time_ns = 0;
 }
 
-static void compile_steps(struct d9_schema *schema, struct d9_step *steps)
+static void compile_plans(struct d9_schema *schema, struct d9_step *steps, struct d9_skip *skips)
 {
-	static const uint8_t fixed_bytes[256] = {
+	static const uint8_t fixed_bytes[D9_OPTIONAL] = {
 		[D9_I64] = 8, [D9_F64] = 8, [D9_BOOL] = 1,         [D9_U8] = 1,
 		[D9_U16] = 2, [D9_U32] = 4, [D9_POOLED_STACK] = 4, [D9_POOLED_STRING] = 4,
 	};
 
 	schema->steps = steps;
+	schema->skips = skips;
+	schema->plan_bytes = (size_t)schema->field_count * D9_STEP_BYTES;
 	for (size_t i = 0; i < schema->field_count; i++) {
-		uint8_t type = schema->types[i];
-		if (!fixed_bytes[type])
-			steps[schema->step_count++] = (struct d9_step){type, 0};
-		else if (schema->step_count)
-			steps[schema->step_count - 1].then_skip += fixed_bytes[type];
+		uint8_t type = schema->types[i] % D9_OPTIONAL, bytes = fixed_bytes[type];
+		bool optional = schema->types[i] & D9_OPTIONAL;
+		if (!bytes && type != D9_VARINT && type != D9_STRING)
+			schema->plan_bytes = SIZE_MAX;
+		steps[i] = (struct d9_step){bytes ? UINT64_MAX >> (64 - 8 * bytes) : 0, bytes, type,
+					    optional};
+		if (!bytes || optional)
+			skips[schema->skip_count++] =
+				(struct d9_skip){0, bytes, optional, type == D9_STRING};
+		else if (schema->skip_count)
+			skips[schema->skip_count - 1].then_bytes += bytes;
 		else
-			schema->first_skip += fixed_bytes[type];
+			schema->first_skip += bytes;
 	}
 }
 
@@ -128,7 +138,8 @@ static void take_schema(struct d9_decoder *decoder, struct d9_cursor *in)
 	    memcmp(known->frame.at, start, head.frame.bytes) == 0)
 		return; /* a repeat keeps its annotations */
 
-	size_t per_field = sizeof(struct d9_text) + sizeof(struct d9_step) + 1;
+	size_t per_field =
+		sizeof(struct d9_text) + sizeof(struct d9_step) + sizeof(struct d9_skip) + 1;
 	struct d9_schema *schema = reserve_id(decoder, id)
 					   ? malloc(sizeof(head) + head.field_count * per_field)
 					   : NULL;
@@ -138,7 +149,8 @@ static void take_schema(struct d9_decoder *decoder, struct d9_cursor *in)
 	}
 	struct d9_text *names = (struct d9_text *)(schema + 1);
 	struct d9_step *steps = (struct d9_step *)(names + head.field_count);
-	uint8_t *types = (uint8_t *)(steps + head.field_count);
+	struct d9_skip *skips = (struct d9_skip *)(steps + head.field_count);
+	uint8_t *types = (uint8_t *)(skips + head.field_count);
 	for (size_t i = 0; i < head.field_count; i++) {
 		names[i] = take_text(&fields, 2);
 		types[i] = (uint8_t)d9_take(&fields, 1);
@@ -146,7 +158,7 @@ static void take_schema(struct d9_decoder *decoder, struct d9_cursor *in)
 	head.field_names = names;
 	head.types = types;
 	head.older = decoder->newest;
-	compile_steps(&head, steps);
+	compile_plans(&head, steps, skips);
 	*schema = head;
 	decoder->by_id[id] = decoder->newest = schema;
 }
@@ -192,7 +204,7 @@ static void take_annotations(struct d9_decoder *decoder, struct d9_cursor *in)
 	}
 }
 
-__attribute__((noinline)) static enum d9_status take_other_frame(struct d9_decoder *decoder)
+static enum d9_status take_other_frame(struct d9_decoder *decoder)
 {
 	struct d9_cursor in = {decoder->bytes + decoder->offset, decoder->end, D9_OK};
 
@@ -220,7 +232,8 @@ __attribute__((noinline)) static enum d9_status take_other_frame(struct d9_decod
 	return in.status;
 }
 
-enum d9_status d9_next(struct d9_decoder *decoder, struct d9_event *event)
+__attribute__((noinline)) static enum d9_status next_with_care(struct d9_decoder *decoder,
+							       struct d9_event *event)
 {
 	while (decoder->bytes + decoder->offset == decoder->end ||
 	       decoder->bytes[decoder->offset] != D9_FRAME_EVENT) {
@@ -232,20 +245,58 @@ enum d9_status d9_next(struct d9_decoder *decoder, struct d9_event *event)
 	struct d9_schema *schema = find_schema(decoder, d9_take(&in, 2));
 	if (!schema)
 		return in.status == D9_OK ? D9_BAD_TYPE_ID : in.status;
-	/* Read with the byte before it: a load of four bytes is one instruction. */
-	if (schema->timed && d9_skip(&in, 3))
-		decoder->time_ns += d9_load(in.at - 4, 4) >> 8;
+	if (schema->timed)
+		decoder->time_ns += d9_take(&in, 3);
 	*event = (struct d9_event){schema, decoder->time_ns, (size_t)(in.at - decoder->bytes)};
-
-	d9_skip(&in, schema->first_skip);
-	for (const struct d9_step *step = schema->steps, *end = step + schema->step_count;
-	     step < end; step++) {
-		d9_take_value(&in, step->type, 0);
-		d9_skip(&in, step->then_skip);
-	}
+	for (size_t i = 0; i < schema->field_count; i++)
+		d9_take_value(&in, schema->types[i], 0);
 	if (in.status == D9_OK)
 		decoder->offset = (size_t)(in.at - decoder->bytes);
 	return in.status;
+}
+
+/* Follows the schema's plan. Anything unusual, the last bytes of the file too, starts over. */
+enum d9_status d9_next(struct d9_decoder *decoder, struct d9_event *event)
+{
+	enum {
+		HEAD_BYTES = 6
+	}; /* tag, type id and time */
+	const uint8_t *at = decoder->bytes + decoder->offset;
+	size_t left = (size_t)(decoder->end - at);
+
+	if (left < 8 || *at != D9_FRAME_EVENT)
+		return next_with_care(decoder, event);
+	uint64_t head = d9_load(at, 8);
+	struct d9_schema *schema = find_schema(decoder, head >> 8 & UINT16_MAX);
+	if (!schema || !schema->timed || schema->plan_bytes > left - HEAD_BYTES)
+		return next_with_care(decoder, event);
+	size_t spare = left - HEAD_BYTES - schema->plan_bytes;
+	at += HEAD_BYTES + schema->first_skip;
+	for (const struct d9_skip *skip = schema->skips, *end = skip + schema->skip_count;
+	     skip < end; skip++) {
+		if (!skip->optional || *at++) {
+			uint64_t word = d9_load(at, 8), ends = ~word & D9_VARINT_ENDS;
+			if (skip->bytes) {
+				at += skip->bytes;
+			} else if (skip->string) {
+				if ((uint32_t)word > spare)
+					return next_with_care(decoder, event);
+				spare -= (uint32_t)word;
+				at += 4 + (size_t)(uint32_t)word;
+			} else if (ends) {
+				at += (unsigned)__builtin_ctzll(ends) / 8 + 1;
+			} else if (at[8] < 0x80 || at[9] < 0x80) {
+				at += 9 + at[8] / 0x80;
+			} else {
+				return next_with_care(decoder, event);
+			}
+		}
+		at += skip->then_bytes;
+	}
+	decoder->time_ns += head >> 24 & D9_MAX_DELTA_NS;
+	*event = (struct d9_event){schema, decoder->time_ns, decoder->offset + HEAD_BYTES};
+	decoder->offset = (size_t)(at - decoder->bytes);
+	return D9_OK;
 }
 
 bool d9_resync(struct d9_decoder *decoder)

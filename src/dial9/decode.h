@@ -52,8 +52,11 @@ struct d9_schema {
 	void *user;             /* the caller's; NULL at first */
 
 	/* Private. */
-	uint32_t batch, first_skip, step_count;
+	uint32_t batch, first_skip, skip_count;
+	uint32_t recent_entry; /* of the pool: the one that its events named last */
+	size_t plan_bytes;     /* that the plans may read; SIZE_MAX if some field needs more care */
 	const struct d9_step *steps;
+	const struct d9_skip *skips;
 	struct d9_text frame;
 	struct d9_schema *older;
 };
@@ -97,6 +100,7 @@ struct d9_decoder {
 	size_t id_count;
 	struct d9_pool_entry *entries; /* from 1 */
 	uint32_t *slots, entry_count, slot_count;
+	bool redefined; /* some id has had two definitions in one batch */
 };
 
 void d9_decoder_init(struct d9_decoder *decoder, const void *bytes, size_t size);
@@ -108,9 +112,9 @@ enum d9_status d9_next(struct d9_decoder *decoder, struct d9_event *event);
 bool d9_resync(struct d9_decoder *decoder);
 const char *d9_status_text(enum d9_status status);
 
-/* Reads the event's first `count` values. Returns the offset after them. */
-size_t d9_read(const struct d9_decoder *decoder, const struct d9_event *event, size_t count,
-	       struct d9_value *values);
+/* Reads the event's first `count` values. */
+void d9_read(const struct d9_decoder *decoder, const struct d9_event *event, size_t count,
+	     struct d9_value *values);
 /* Takes the next item from a list or map, and returns false at the end. A key is an item. */
 struct d9_items {
 	const uint8_t *at, *end;

@@ -19,33 +19,62 @@ struct d9_cursor d9_skip_container(struct d9_cursor in, struct d9_value containe
 	return in;
 }
 
-size_t d9_read(const struct d9_decoder *decoder, const struct d9_event *event, size_t count,
-	       struct d9_value *values)
+__attribute__((noinline)) static void read_with_care(const struct d9_decoder *decoder,
+						     const struct d9_event *event, size_t count,
+						     struct d9_value *values)
 {
 	struct d9_cursor in = {decoder->bytes + event->offset, decoder->end, D9_OK};
-	const uint8_t *types = event->schema->types;
 
-	/* d9_next() has checked these bytes, so the commonest types need no bounds here. */
-	for (size_t i = 0; i < count; i++) {
-		struct d9_value *value = &values[i];
-		uint8_t type = types[i];
-		value->count = 0;
-		value->type = type;
-		if (type == D9_VARINT) {
-			value->number = d9_take_varint(&in);
-		} else if (type == D9_POOLED_STRING) {
-			value->number = d9_load(in.at, 4);
-			in.at += 4;
-		} else if (type == D9_U8) {
-			value->number = *in.at++;
+	for (size_t i = 0; i < count; i++)
+		values[i] = d9_take_value(&in, event->schema->types[i], 0);
+}
+
+/* Joins the low seven bits of each byte. */
+static inline uint64_t pack_varint(uint64_t word)
+{
+	word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+	word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+	return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
+}
+
+void d9_read(const struct d9_decoder *decoder, const struct d9_event *event, size_t count,
+	     struct d9_value *values)
+{
+	const uint8_t *at = decoder->bytes + event->offset;
+	const struct d9_step *step = event->schema->steps;
+	size_t plan_bytes = event->schema->plan_bytes;
+
+	if (plan_bytes > (size_t)(decoder->end - at)) {
+		read_with_care(decoder, event, count, values);
+		return;
+	}
+	for (struct d9_value *value = values; value < values + count; value++, step++) {
+		*value = (struct d9_value){.type = D9_ABSENT};
+		if (step->optional && !*at++)
+			continue;
+		uint64_t word = d9_load(at, 8), ends = ~word & D9_VARINT_ENDS;
+		value->type = step->type;
+		if (step->bytes) {
+			value->number = step->type == D9_BOOL ? *at != 0 : word & step->mask;
+			at += step->bytes;
+		} else if (step->type == D9_STRING) {
+			value->count = (uint32_t)word;
+			value->at = at + 4;
+			at = value->at + value->count;
+			if (plan_bytes > (size_t)(decoder->end - at)) {
+				read_with_care(decoder, event, count, values);
+				return;
+			}
+		} else if (ends) {
+			value->number = pack_varint(word & (ends ^ (ends - 1)));
+			at += (unsigned)__builtin_ctzll(ends) / 8 + 1;
 		} else {
-			struct d9_value other = d9_take_value(&in, type, 0);
-			value->number = other.number;
-			value->count = other.count;
-			value->type = other.type;
+			uint64_t more = at[8] / 0x80;
+			value->number = pack_varint(word) | (uint64_t)(at[8] % 0x80) << 56 |
+					(more & at[9]) << 63;
+			at += 9 + more;
 		}
 	}
-	return (size_t)(in.at - decoder->bytes);
 }
 
 struct d9_items d9_items(const struct d9_decoder *decoder, const struct d9_value *container)
@@ -129,6 +158,7 @@ bool d9_pool_define(struct d9_decoder *decoder, uint32_t id, struct d9_value val
 		.jump = even ? jump->jump : *slot,
 		.generation = older->generation + 1,
 	};
+	decoder->redefined |= *slot != 0;
 	*slot = decoder->entry_count;
 	return true;
 }
@@ -140,9 +170,11 @@ struct d9_pool_entry *d9_pooled(const struct d9_decoder *decoder, const struct d
 		return NULL;
 	struct d9_pool_entry *entries = decoder->entries;
 	const uint8_t *place = decoder->bytes + event->offset;
-	uint32_t at =
-		*find_slot(decoder, pool_key(event->schema->batch, value->type, value->number));
+	uint64_t key = pool_key(event->schema->batch, value->type, value->number);
+	uint32_t at = event->schema->recent_entry;
 
+	if (decoder->redefined || entries[at].key != key)
+		at = event->schema->recent_entry = *find_slot(decoder, key);
 	while (at && entries[at].value.at > place) {
 		uint32_t jump = entries[at].jump;
 		at = jump && entries[jump].value.at > place ? jump : entries[at].older;

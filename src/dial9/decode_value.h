@@ -38,16 +38,6 @@ D9_INLINE uint64_t d9_take_varint(struct d9_cursor *in)
 {
 	uint64_t value = 0;
 
-	/* Up to eight bytes at once: a loop over them mispredicts whenever the length changes. */
-	uint64_t word = in->end - in->at >= 8 ? d9_load(in->at, 8) : UINT64_MAX;
-	uint64_t last_bytes = ~word & 0x8080808080808080;
-	if (__builtin_expect(last_bytes != 0, 1)) {
-		in->at += __builtin_ctzll(last_bytes) / 8 + 1;
-		word &= last_bytes ^ (last_bytes - 1);
-		word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
-		word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
-		return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
-	}
 	for (unsigned shift = 0; shift < 64; shift += 7) {
 		uint64_t byte = d9_take(in, 1);
 		value |= (byte & 0x7f) << shift;
@@ -67,20 +57,13 @@ D9_INLINE struct d9_value d9_take_value(struct d9_cursor *in, unsigned type, uns
 		return (struct d9_value){.type = D9_ABSENT};
 	struct d9_value value = {.type = (uint8_t)(type & ~(unsigned)D9_OPTIONAL)};
 
-	/* The commonest three come before the switch, whose jump predicts worse. */
-	if (value.type == D9_VARINT) {
-		value.number = d9_take_varint(in);
-		return value;
-	}
-	if (value.type == D9_POOLED_STRING) {
-		value.number = d9_take(in, 4);
-		return value;
-	}
-	if (value.type == D9_U8) {
-		value.number = d9_take(in, 1);
-		return value;
-	}
 	switch (value.type) {
+	case D9_VARINT:
+		value.number = d9_take_varint(in);
+		break;
+	case D9_U8:
+		value.number = d9_take(in, 1);
+		break;
 	case D9_BOOL:
 		value.number = d9_take(in, 1) != 0;
 		break;
@@ -88,6 +71,7 @@ D9_INLINE struct d9_value d9_take_value(struct d9_cursor *in, unsigned type, uns
 		value.number = d9_take(in, 2);
 		break;
 	case D9_U32:
+	case D9_POOLED_STRING:
 	case D9_POOLED_STACK:
 		value.number = d9_take(in, 4);
 		break;
@@ -114,6 +98,20 @@ D9_INLINE struct d9_value d9_take_value(struct d9_cursor *in, unsigned type, uns
 	}
 	return value;
 }
+
+/*
+ * Nearly every event holds only numbers, pool ids and strings. A plan reads those a word at a time,
+ * with one bounds check for the event and one for each string.
+ */
+struct d9_step {
+	uint64_t mask; /* of a fixed-size value's bytes; 0 for a varint */
+	uint8_t bytes; /* of a fixed-size value */
+	uint8_t type;
+	bool optional;
+};
+
+#define D9_STEP_BYTES 11 /* the most that a step reads: a presence byte and the longest varint */
+#define D9_VARINT_ENDS 0x8080808080808080
 
 bool d9_pool_define(struct d9_decoder *decoder, uint32_t id, struct d9_value value);
 

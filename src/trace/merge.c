@@ -4,7 +4,7 @@
  */
 #include "reader.h"
 
-#define LOOK_AHEAD 12 /* records */
+#define LOOK_AHEAD 16 /* records */
 
 struct tied {
 	struct segment *segment;
@@ -27,7 +27,7 @@ static inline bool before(struct head a, struct head b)
 {
 	if (__builtin_expect(a.time_ns != b.time_ns, 1))
 		return a.time_ns < b.time_ns;
-	return a.run->segment == b.run->segment ? a.run < b.run
+	return a.run->segment == b.run->segment ? a.run->next->place < b.run->next->place
 						: a.run->segment->serial < b.run->segment->serial;
 }
 
@@ -43,17 +43,56 @@ static void push_head(struct model *model, struct head head)
 	model->heads.count++;
 }
 
+static int record_order(const void *left, const void *right)
+{
+	const struct record *a = left, *b = right;
+
+	return a->time_ns != b->time_ns ? ORDER(a->time_ns, b->time_ns) : ORDER(a->place, b->place);
+}
+
+static void add_run(struct segment *segment, const struct record *start, const struct record *end)
+{
+	if (start == end)
+		return;
+	*VEC_PUSH(segment->runs) = (struct run){start, end, segment};
+	segment->latest_ns = trace_max(segment->latest_ns, end[-1].time_ns);
+}
+
+/*
+ * A lone event stamped before its neighbours, such as a wake or a task dump, would cut its run in
+ * two. Those are gathered at the end of the records and sorted, as one more run.
+ */
+static void find_runs(struct model *model, struct segment *segment)
+{
+	struct record *start = segment->records.items, *kept = start + 1;
+	const struct record *end = start + segment->records.count;
+	uint64_t last_ns = start->time_ns;
+
+	model->strays.count = 0;
+	for (const struct record *at = start + 1; at < end; at++) {
+		if (at->time_ns < last_ns) {
+			if (at + 1 < end && at[1].time_ns >= last_ns) {
+				*VEC_PUSH(model->strays) = *at;
+				continue;
+			}
+			add_run(segment, start, kept);
+			start = kept;
+		}
+		last_ns = at->time_ns;
+		*kept++ = *at;
+	}
+	add_run(segment, start, kept);
+	VEC_SORT(model->strays, record_order);
+	for (size_t i = 0; i < model->strays.count; i++)
+		kept[i] = model->strays.items[i];
+	add_run(segment, kept, end);
+}
+
 void merge_add(struct model *model, struct segment *segment)
 {
 	if (!segment->records.count)
 		return;
-	const struct record *start = segment->records.items, *end = start + segment->records.count;
-	for (const struct record *at = start + 1; at <= end; at++)
-		if (at == end || at->time_ns < at[-1].time_ns) {
-			*VEC_PUSH(segment->runs) = (struct run){start, at, segment};
-			segment->latest_ns = trace_max(segment->latest_ns, at[-1].time_ns);
-			start = at;
-		}
+	find_runs(model, segment);
 	segment->runs_left = segment->runs.count;
 	VEC_FOR (run, segment->runs)
 		push_head(model, (struct head){run->next->time_ns, run});
@@ -66,9 +105,9 @@ static inline struct tied pop_record(struct model *model)
 
 	/* Runs take turns, which hides from the processor that each is read in order. */
 	const struct record *last = first.segment->records.items + first.segment->records.count - 1;
-	if (last - first.record > 2L * LOOK_AHEAD) {
+	if (last - first.record > 4L * LOOK_AHEAD) {
 		const struct record *soon = first.record + LOOK_AHEAD;
-		__builtin_prefetch(soon + LOOK_AHEAD);
+		__builtin_prefetch(soon + 3L * LOOK_AHEAD);
 		__builtin_prefetch(first.segment->bytes.items +
 				   (soon->place >> RECORD_OFFSET_SHIFT));
 	}
@@ -140,8 +179,9 @@ void merge_deliver(struct model *model, uint64_t until_ns)
 		if (time_ns > model->next_gap_ns)
 			model_apply_gaps(model, time_ns);
 		struct trace_event event = record_read(next.segment, next.record);
-		VEC_FOR (listener, trace->listeners.event[event.type->kind])
-			listener->call(listener->self, &event);
+		const __auto_type listeners = trace->listeners.event[event.type->kind];
+		for (size_t i = 0; i < listeners.count; i++)
+			listeners.items[i].call(listeners.items[i].self, &event);
 		model_take(model, &event);
 	}
 	forget_ties(model);

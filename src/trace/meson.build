@@ -23,8 +23,6 @@ trace_dep = declare_dependency(
     '../dial9/decode_value.c',
     include_directories: src_inc,
     dependencies: zlib_dep,
-    # Its loops run for every event, and gain from unrolling and more inlining.
-    override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
     gnu_symbol_visibility: 'hidden',
   ),
   include_directories: src_inc,

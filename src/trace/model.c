@@ -119,6 +119,7 @@ void model_free(struct model *model)
 		free(*lane);
 	free(model->window.items);
 	free(model->heads.items);
+	free(model->strays.items);
 	free(model->tied.items);
 	free(model->open_spans.items);
 	free(model->gaps.items);

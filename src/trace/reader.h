@@ -126,8 +126,9 @@ struct model {
 
 	VEC(struct segment *) window; /* oldest first */
 	size_t window_bytes, sources_taken;
-	bool scheduled;         /* a scheduler event has been loaded */
-	VEC(struct head) heads; /* a heap of the runs that have records left */
+	bool scheduled;            /* a scheduler event has been loaded */
+	VEC(struct head) heads;    /* a heap of the runs that have records left */
+	VEC(struct record) strays; /* scratch */
 	/* The events delivered at the current time, by which repeats are known. */
 	VEC(struct tied) tied;
 	struct map tied_hashes;

@@ -92,6 +92,16 @@ def test_quirk(tmp_path, name):
     assert warning in warnings if warning else not warnings
 
 
+def test_any_file_order_and_integer_width(tmp_path):
+    dice, writer, events = random.Random(4), Writer(), []
+    for i in range(3000):
+        ms, number = i // 4 % 300 - dice.choice([0, 0, 0, 1, 9]), dice.getrandbits(i % 65)
+        fields = dict(n=number, s="x" * (i % 3), i=i)
+        writer.event("E", ms, **fields)
+        events.append((ms, fields))
+    assert read(tmp_path, writer)[0] == [fields for _, fields in sorted(events, key=lambda e: e[0])]
+
+
 def test_the_deepest_nesting_and_many_redefinitions(tmp_path):
     writer = Writer().event("F", 0, n=nested(32))
     for i in range(300):
