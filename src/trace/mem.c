@@ -1,5 +1,6 @@
 #include "mem.h"
 
+#include <malloc.h>
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -7,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define HUGE_BYTES (4U << 20)
+#define HUGE_PAGE_BYTES (2UL << 20)
 
 static _Thread_local jmp_buf *innermost;
 
@@ -42,17 +43,40 @@ void *mem_zeroed(size_t count, size_t each)
 	return block;
 }
 
-void *mem_resize(void *block, size_t count, size_t each)
+/* Faults on small pages would otherwise be a quarter of the time to read a trace. */
+static void *resize_huge(void *block, size_t bytes)
 {
-	char *resized = reallocarray(block, count ? count : 1, each);
+	size_t held = block ? malloc_usable_size(block) : 0;
+	char *resized;
 
+	if (held >= HUGE_PAGE_BYTES) {
+		resized = realloc(block, bytes); /* remaps, where a new block would mean a copy */
+	} else {
+		bytes = (bytes + HUGE_PAGE_BYTES - 1) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+		resized = aligned_alloc(HUGE_PAGE_BYTES, bytes);
+	}
 	if (!resized)
 		mem_exhausted();
-	/* Faults on small pages would otherwise be a quarter of the time to read a trace. */
-	if (count * each >= HUGE_BYTES) {
-		size_t lead = (uintptr_t)resized % (size_t)sysconf(_SC_PAGESIZE);
-		madvise(resized - lead, count * each + lead, MADV_HUGEPAGE);
+	size_t lead = (uintptr_t)resized % (size_t)sysconf(_SC_PAGESIZE);
+	madvise(resized - lead, bytes + lead, MADV_HUGEPAGE);
+	if (block && held < HUGE_PAGE_BYTES) {
+		memcpy(resized, block, held);
+		free(block);
 	}
+	return resized;
+}
+
+void *mem_resize(void *block, size_t count, size_t each)
+{
+	size_t bytes;
+
+	if (__builtin_mul_overflow(count, each, &bytes) || bytes > PTRDIFF_MAX)
+		mem_exhausted();
+	if (bytes >= HUGE_PAGE_BYTES)
+		return resize_huge(block, bytes);
+	void *resized = realloc(block, bytes ? bytes : 1);
+	if (!resized)
+		mem_exhausted();
 	return resized;
 }
 
