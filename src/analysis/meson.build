@@ -10,6 +10,7 @@ analysis_dep = declare_dependency(
     'flags.c',
     'heap.c',
     'histogram.c',
+    'metrics.c',
     'overview.c',
     'polls.c',
     'queues.c',

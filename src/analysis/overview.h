@@ -6,6 +6,7 @@
 #include "coverage.h"
 #include "delays.h"
 #include "heap.h"
+#include "metrics.h"
 #include "polls.h"
 #include "queues.h"
 #include "samples.h"
@@ -25,6 +26,7 @@
 	X(tasks)                                                                                   \
 	X(samples)                                                                                 \
 	X(spans)                                                                                   \
+	X(metrics)                                                                                 \
 	X(heap)
 
 struct overview {

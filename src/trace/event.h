@@ -43,6 +43,7 @@ enum event_kind {
 	EVENT_GAP,
 	EVENT_IN_FLIGHT,
 	EVENT_OPEN_SPAN,
+	EVENT_METRIC,
 	EVENT_KINDS,
 };
 

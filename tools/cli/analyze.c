@@ -74,8 +74,8 @@ const struct cli_command cmd_analyze = {
 	.usage = "[OPTION]... PATH...",
 	.description =
 		"Reports setup problems, coverage, workers, long polls, scheduling delay, queues,\n"
-		"tasks, samples, spans and heap samples. PATH is a dial9 trace, plain or gzip, or\n"
-		"a directory, which is searched recursively.",
+		"tasks, samples, spans, metrics and heap samples. PATH is a dial9 trace, plain or\n"
+		"gzip, or a directory, which is searched recursively.",
 	.example = "xtc-tail analyze trace/\n"
 		   "xtc-tail analyze trace/ --json | jq '.long_polls[0]'",
 	.options = reading_options,

@@ -12,6 +12,7 @@ cli_sources = files(
   'reading.c',
   'record.c',
   'section_coverage.c',
+  'section_metrics.c',
   'section_polls.c',
   'section_stacks.c',
   'section_tasks.c',

@@ -23,6 +23,7 @@
 	X(tasks)                                                                                   \
 	X(samples)                                                                                 \
 	X(spans)                                                                                   \
+	X(metrics)                                                                                 \
 	X(heap)
 
 #define SECTION_DECLARE(name)                                                                      \
