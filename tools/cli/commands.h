@@ -7,6 +7,7 @@
 /* clang-format off */
 #define CLI_COMMANDS(X) \
 	X(record) \
+	X(snapshot) \
 	X(analyze) \
 	X(events) \
 	X(flamegraph) \

@@ -9,6 +9,7 @@ cli_sources = files(
   'messages.c',
   'options.c',
   'output.c',
+  'pointing.c',
   'reading.c',
   'record.c',
   'section_coverage.c',
@@ -17,10 +18,13 @@ cli_sources = files(
   'section_stacks.c',
   'section_tasks.c',
   'sections.c',
+  'segment_dir.c',
+  'snapshot.c',
   'text.c',
   'times.c',
 )
 cli_deps = [analysis_dep, m_dep, zlib_dep, jansson_dep, record_dep]
+cli_deps += salvage_dep
 
 xtc_tail_exe = executable(
   'xtc-tail',

@@ -1,6 +1,4 @@
 /* xtc-tail record */
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +11,7 @@
 #include "commands.h"
 #include "record/parse.h"
 #include "record/sys.h"
-#include "spill/file.h"
+#include "segment_dir.h"
 #include "text.h"
 
 #define SIGNAL_STATUS 128
@@ -42,37 +40,6 @@ static const struct cli_option options[] = {
 	 "what to record, as in XTC_TAIL_ENABLE (default: sched,msg,app)"},
 	{0},
 };
-
-/* The command reports a bad value itself, when it reads the same variable. */
-static mode_t segment_mode(void)
-{
-	const char *value = getenv("XTC_TAIL_MODE");
-	char trimmed[32];
-	unsigned mode;
-
-	return value && xt_parse_trim(value, trimmed, sizeof(trimmed)) &&
-			       xt_parse_mode(trimmed, &mode)
-		       ? mode
-		       : 0600;
-}
-
-static int open_directory(const char *dir)
-{
-	char *path = strdup(dir);
-	bool made = path && xt_make_directories(path, 0777);
-	int fd = made ? open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-	int error = errno;
-
-	free(path);
-	if (fd >= 0 && faccessat(AT_FDCWD, dir, W_OK | X_OK, AT_EACCESS) != 0) {
-		error = errno;
-		close(fd);
-		fd = -1;
-	}
-	if (fd < 0)
-		cli_error("cannot write segments in %s: %s", dir, strerror(error));
-	return fd;
-}
 
 /* On stderr, because stdout is the command's. */
 static void summarize(const struct collector_totals *totals, const char *dir, const char *program,
@@ -113,9 +80,9 @@ static int run(int argc, char **argv)
 		return cli_usage_error(&cmd_record, "give the command to record, after --");
 	strftime(default_dir, sizeof(default_dir), "xtc-tail-%Y%m%d-%H%M%S", localtime(&now));
 
-	int dir_fd = open_directory(given.dir);
+	int dir_fd = segment_dir_open(given.dir);
 	struct collector *collector =
-		dir_fd < 0 ? NULL : collector_open(dir_fd, given.dir, segment_mode());
+		dir_fd < 0 ? NULL : collector_open(dir_fd, given.dir, segment_dir_mode());
 	if (!collector)
 		return CLI_ERROR;
 

@@ -167,21 +167,34 @@ static bool map_copy(struct image *image)
 	return true;
 }
 
-/* Names come last, and slots before their text, so that all that the rest refers to is there. */
-static bool fetch_all(struct image *image)
+/* Slots before their text, and only the text in use: a read commits the original's memory. */
+static bool fetch_names(const struct image *image)
 {
 	const struct xt_layout *layout = &image->view.layout;
+	const struct xt_arena *arena = image->view.arena;
+
+	return fetch_range(image, layout->slots_at, layout->text_at) &&
+	       fetch(image, (const void *)&arena->text_used, sizeof(arena->text_used)) &&
+	       fetch_range(image, layout->text_at,
+			   xt_min(layout->text_at + xt_load(arena->text_used), layout->pool_at));
+}
+
+/* Names come last, so that all that the rest refers to is there. */
+static bool fetch_all(struct image *image)
+{
+	const struct xt_view *view = &image->view;
+	const struct xt_layout *layout = &view->layout;
 
 	if (!fetch_range(image, 0, layout->rings_at) ||
-	    !fetch_range(image, layout->rings_at, layout->slots_at))
+	    !fetch_range(image, layout->rings_at,
+			 layout->rings_at + xt_view_rings(view) * sizeof(struct xt_ring)))
 		return false;
 	find_times(image);
 	fetch_rings(image);
 
-	uint64_t table_bytes = xt_view_entries(&image->view) * sizeof(struct xt_entry);
-	return fetch_range(image, layout->bytes - table_bytes, layout->bytes) &&
-	       fetch_range(image, layout->slots_at, layout->text_at) &&
-	       fetch_range(image, layout->text_at, layout->pool_at);
+	uint64_t table_bytes = xt_view_entries(view) * sizeof(struct xt_entry);
+	image->table_missing = !fetch_range(image, layout->bytes - table_bytes, layout->bytes);
+	return fetch_names(image);
 }
 
 bool image_copy(struct image *image)

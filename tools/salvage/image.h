@@ -28,6 +28,7 @@ struct image {
 	uint64_t wall_offset_ns;
 	uint64_t records;
 	uint32_t rings_missing;
+	bool table_missing;
 	bool corrupt; /* after a failure: trying again will not help */
 	char why[IMAGE_WHY_BYTES];
 };

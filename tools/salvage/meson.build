@@ -1,8 +1,11 @@
 salvage_dep = declare_dependency(
   link_with: static_library(
     'salvage',
+    'core.c',
     'image.c',
+    'process.c',
     'salvage.c',
+    'target.c',
     include_directories: src_inc,
     dependencies: xtc_tail_static_dep,
   ),

@@ -1,0 +1,45 @@
+#include "pointing.h"
+
+#include "text.h"
+
+const struct cli_option pointing_options[] = {
+	{"memory-fd", 0, "FD", cli_parse_optional, offsetof(struct pointing, memory_fd),
+	 "an open /proc/PID/mem to read, as the debugger scripts pass"},
+	{0},
+};
+
+static bool refuse(const char *operand, struct target *target)
+{
+	bool process = *target->image.source.proc_dir;
+
+	cli_error("%s%s: %s", process ? "process " : "", operand, target->image.why);
+	target_close(target);
+	return false;
+}
+
+bool pointing_open(const struct pointing *pointing, const char *operand, struct target *target)
+{
+	int fd = pointing->memory_fd.given ? (int)xt_min(pointing->memory_fd.value, INT_MAX) : -1;
+
+	return target_open(target, operand, fd) || refuse(operand, target);
+}
+
+bool pointing_copy(const struct pointing *pointing, const char *operand, struct target *target)
+{
+	const struct image *image = &target->image;
+
+	if (!pointing_open(pointing, operand, target))
+		return false;
+	if (!image_copy(&target->image))
+		return refuse(operand, target);
+	if (target->kind == TARGET_CORE && image->source.alive)
+		cli_warn("its arena is the file %s, which the process has gone on writing since",
+			 target->arena_path);
+	if (image->rings_missing)
+		cli_warn("%s of %u could not be read: cut short, corrupt, or outside the arena's "
+			 "file",
+			 text_plural(image->rings_missing, "ring").s, xt_view_rings(&image->view));
+	if (image->table_missing)
+		cli_warn("the in-flight table could not be read, so live tasks are not listed");
+	return true;
+}

@@ -1,0 +1,165 @@
+/* Finds the arena in a core dump, or the arena file that the core names. */
+#include <elf.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "target.h"
+
+#define MAX_NOTES_BYTES (UINT64_C(256) << 20)
+
+struct core {
+	struct target *target;
+	struct image_fd file;
+	uint64_t bytes;
+	bool cut;
+	uint64_t file_address; /* where the arena file was mapped, if `path` is set */
+	char path[PATH_MAX];
+};
+
+static int compare_range(const void *address, const void *item)
+{
+	const struct core_range *range = item;
+	uint64_t wanted = *(const uint64_t *)address;
+
+	return wanted < range->address ? -1 : wanted - range->address >= range->bytes;
+}
+
+bool target_read_core(const struct target *target, uint64_t address, void *into, size_t size)
+{
+	while (size) {
+		const struct core_range *range =
+			bsearch(&address, target->ranges, target->range_count, sizeof(*range),
+				compare_range);
+		if (!range) {
+			errno = ENODATA;
+			return false;
+		}
+		size_t part = xt_min(size, range->bytes - (address - range->address));
+		if (!image_read_fd(&(struct image_fd){target->memory_fd, range->offset},
+				   address - range->address, into, part))
+			return false;
+		address += part;
+		into = (char *)into + part;
+		size -= part;
+	}
+	return true;
+}
+
+/* NT_FILE: a count, a page size, (start, end, page offset) for each mapping, then their paths. */
+static void read_mapped_files(struct core *core, const char *note, size_t size)
+{
+	uint64_t count = 0;
+	uint64_t mapping[3];
+
+	if (size >= 2 * sizeof(count))
+		memcpy(&count, note, sizeof(count));
+	if (!count || count > (size - 2 * sizeof(count)) / sizeof(mapping))
+		return;
+
+	const char *table = note + 2 * sizeof(count);
+	const char *path = table + count * sizeof(mapping);
+	for (const char *end; count-- && (end = memchr(path, '\0', (size_t)(note + size - path)));
+	     path = end + 1, table += sizeof(mapping)) {
+		memcpy(mapping, table, sizeof(mapping));
+		if (mapping[2] == 0 && target_is_arena_path(path)) {
+			core->file_address = mapping[0];
+			snprintf(core->path, sizeof(core->path), "%s", path);
+		}
+	}
+}
+
+static void read_notes(struct core *core, const Elf64_Phdr *segment)
+{
+	size_t size = segment->p_filesz;
+	char *notes = size <= xt_min(core->bytes, MAX_NOTES_BYTES) ? malloc(size + 1) : NULL;
+	bool whole = notes && image_read_fd(&core->file, segment->p_offset, notes, size);
+	Elf64_Nhdr note;
+
+	for (size_t at = 0; whole && at + sizeof(note) <= size;) {
+		memcpy(&note, notes + at, sizeof(note));
+		at += sizeof(note) + ((size_t)note.n_namesz + 3) / 4 * 4;
+		if (note.n_type == NT_FILE && at + note.n_descsz <= size)
+			read_mapped_files(core, notes + at, note.n_descsz);
+		at += ((size_t)note.n_descsz + 3) / 4 * 4;
+	}
+	free(notes);
+}
+
+static const char *read_segments(struct core *core)
+{
+	struct target *target = core->target;
+	Elf64_Ehdr header;
+	Elf64_Shdr first;
+	Elf64_Phdr segment;
+
+	if (!image_read_fd(&core->file, 0, &header, sizeof(header)))
+		return "the core dump is cut short";
+	if (header.e_type != ET_CORE)
+		return "it is a program or a library, not a core dump";
+	if (header.e_ident[EI_CLASS] != ELFCLASS64)
+		return "it is the core dump of a 32-bit program";
+
+	uint64_t count = header.e_phnum;
+	if (count == PN_XNUM && image_read_fd(&core->file, header.e_shoff, &first, sizeof(first)))
+		count = first.sh_info;
+	if (count > core->bytes / sizeof(segment))
+		return "the core dump is cut short";
+	if (!(target->ranges = calloc(count + 1, sizeof(*target->ranges))))
+		return strerror(errno);
+	for (uint64_t i = 0; i < count; i++) {
+		if (!image_read_fd(&core->file, header.e_phoff + i * sizeof(segment), &segment,
+				   sizeof(segment)))
+			return "the core dump is cut short";
+		core->cut |= segment.p_filesz > core->bytes - xt_min(core->bytes, segment.p_offset);
+		if (segment.p_type == PT_NOTE)
+			read_notes(core, &segment);
+		if (segment.p_type == PT_LOAD && segment.p_filesz)
+			target->ranges[target->range_count++] = (struct core_range){
+				segment.p_vaddr, segment.p_filesz, segment.p_offset};
+	}
+	return NULL;
+}
+
+/* The two may have been copied off their host together. */
+static bool follow(struct core *core, const char *core_path)
+{
+	const char *slash = strrchr(core_path, '/');
+	char beside[2 * PATH_MAX];
+
+	core->target->address = core->file_address;
+	snprintf(beside, sizeof(beside), "%.*s%s", slash ? (int)(slash + 1 - core_path) : 0,
+		 core_path, strrchr(core->path, '/') + 1);
+	if (target_open_arena_file(core->target, beside) ||
+	    target_open_arena_file(core->target, core->path))
+		return true;
+	return image_fail(&core->target->image,
+			  "its arena is not in the core dump but in the file %s, which cannot be "
+			  "opened there or beside the core: %s",
+			  core->path, strerror(errno));
+}
+
+bool target_find_in_core(struct target *target, const char *path)
+{
+	struct core core = {.target = target, .file = {target->memory_fd, 0}};
+	struct stat file = {0};
+	uint64_t newest_ns = 0;
+
+	fstat(target->memory_fd, &file);
+	core.bytes = (uint64_t)file.st_size;
+
+	const char *fault = read_segments(&core);
+	if (fault)
+		return image_fail(&target->image, "%s", fault);
+	for (size_t i = 0; i < target->range_count; i++)
+		target_try_address(target, target->ranges[i].address, &newest_ns);
+	if (newest_ns)
+		return true;
+	if (*core.path)
+		return follow(&core, path);
+	return image_fail(&target->image, "%s",
+			  core.cut ? "the core dump is cut short before any arena (see ulimit -c)"
+				   : "the core dump has no arena: the recorder was not loaded or "
+				     "never switched on, or coredump_filter left its memory out");
+}
