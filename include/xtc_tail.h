@@ -73,6 +73,9 @@ enum xtc_tail_kind {
 	XTC_TAIL_WORKER_PARK = 33,   /* thread CPU time in ns */
 	XTC_TAIL_WORKER_UNPARK = 34, /* thread CPU time in ns */
 	XTC_TAIL_QUEUE_DEPTH = 35,   /* the depth */
+	XTC_TAIL_SAMPLE = 48,        /* the sampled thread's id */
+	XTC_TAIL_READING = 49,       /* of a clock or of resource usage */
+	XTC_TAIL_CALL = 50,          /* a read, write or accept: bytes, or minus its errno */
 
 	/* Of the XTC_TAIL_APP source, above the caller's kinds. */
 	XTC_TAIL_SPAN_ENTER = 256, /* the span's id */

@@ -18,6 +18,7 @@ recorder_sources = files(
   'record/parse.c',
   'record/process.c',
   'record/report.c',
+  'record/samples.c',
   'record/sched_hooks.c',
   'record/settings.c',
   'record/spans.c',
@@ -31,6 +32,7 @@ recorder_sources = files(
   'spill/file.c',
   'spill/in_flight.c',
   'spill/metadata.c',
+  'spill/samples.c',
   'spill/schemas.c',
   'spill/segment.c',
   'spill/shapes.c',
@@ -38,8 +40,15 @@ recorder_sources = files(
   'spill/spill.c',
   'spill/view.c',
   'spill/view_uring.c',
+  'watch/accept_queues.c',
+  'watch/fault_stack.c',
+  'watch/helper.c',
+  'watch/library.c',
+  'watch/os.c',
+  'watch/stacks.c',
 )
 recorder_args = cc.get_supported_arguments('-fno-plt', '-Wno-tsan')
+recorder_args += '-DXT_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))
 version_script = meson.current_source_dir() / 'libxtc_tail.map'
 recorder_link_args = ['-Wl,-z,nodelete', '-Wl,-z,now', '-Wl,--version-script=' + version_script]
 
@@ -72,6 +81,7 @@ xtc_tail_preload = shared_library(
   'preload/io.c',
   'preload/label.c',
   'preload/loop.c',
+  'preload/privilege.c',
   'preload/real.c',
   'preload/waits.c',
   c_args: recorder_args,

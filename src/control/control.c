@@ -12,9 +12,12 @@
 #include "record/writer.h"
 #include "spill/file.h"
 #include "spill/spill.h"
+#include "watch/os.h"
+#include "watch/stacks.h"
 
 /* Before the program's own constructors, and after its destructors. */
 #define OUTERMOST 101
+#define EXIT_PATIENCE_NS 200000000
 
 unsigned xtc_tail_gate;
 
@@ -54,6 +57,14 @@ static void end(const struct locked *locked)
 	errno = locked->error;
 }
 
+/* After a change of sources or settings. The helper needs the lock in order to answer. */
+static void end_and_follow(const struct locked *locked)
+{
+	end(locked);
+	xt_os_follow();
+	xt_stacks_follow();
+}
+
 unsigned xtc_tail_enable(unsigned sources)
 {
 	struct locked locked;
@@ -62,7 +73,7 @@ unsigned xtc_tail_enable(unsigned sources)
 	unsigned before = xt_process_set_sources(sources);
 	if (!before)
 		prepare_directory();
-	end(&locked);
+	end_and_follow(&locked);
 	return before;
 }
 
@@ -82,7 +93,7 @@ unsigned xtc_tail_from_env(void)
 		enabled = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
 	}
 	prepare_directory();
-	end(&locked);
+	end_and_follow(&locked);
 	return enabled;
 }
 
@@ -98,7 +109,7 @@ int xtc_tail_configure(const char *name, const char *value)
 		xt_process_set_sources(xt_load(xt_settings.sources));
 	if (code == XTC_OK)
 		prepare_directory();
-	end(&locked);
+	end_and_follow(&locked);
 	return code;
 }
 
@@ -161,6 +172,7 @@ __attribute__((destructor(OUTERMOST))) static void at_exit(void)
 		return;
 	if (xt_writer_attached())
 		xtc_tail_worker_stop();
+	xt_stacks_flush(EXIT_PATIENCE_NS);
 	/* The file is the only copy if the spill fails, so it stays then. */
 	if (!spills_on(XT_ON_EXIT) || !xt_load(arena->sources_ever) ||
 	    xt_spill(xt_settings.dir, "exit", XT_SPILL_LAST) == XTC_OK)

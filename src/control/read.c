@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "record/process.h"
+#include "record/samples.h"
 #include "spill/spill.h"
 #include "xtc_tail.h"
 
@@ -39,6 +40,9 @@ static const struct mapping {
 	[XT_REC_EVENT] = {XTC_TAIL_APP, XTC_TAIL_EVENT, NONE, NONE},
 	[XT_REC_SPAN_ENTER] = {XTC_TAIL_APP, XTC_TAIL_SPAN_ENTER, NONE, 0},
 	[XT_REC_SPAN_EXIT] = {XTC_TAIL_APP, XTC_TAIL_SPAN_EXIT, NONE, 0},
+	[XT_REC_SAMPLE] = {XTC_TAIL_CPU, XTC_TAIL_SAMPLE, NONE, NONE},
+	[XT_REC_READING] = {XTC_TAIL_OS, XTC_TAIL_READING, NONE, NONE},
+	[XT_REC_CALL] = {XTC_TAIL_IO, XTC_TAIL_CALL, NONE, 0},
 	[XT_REC_SPAN_CLOSE] = {XTC_TAIL_APP, XTC_TAIL_SPAN_CLOSE, NONE, 0},
 };
 
@@ -56,6 +60,11 @@ static xtc_tail_rec_t convert(const struct xt_replay *replay, const struct xt_re
 		.detail = mapping->detail == NONE ? 0 : record->words[mapping->detail],
 	};
 
+	if (record->kind == XT_REC_SAMPLE)
+		out.detail = record->arg;
+	if ((record->kind == XT_REC_SAMPLE && record->flags & XT_SAMPLE_OFF_CPU) ||
+	    (record->kind == XT_REC_READING && record->flags == XT_READING_THREAD_TIME))
+		out.source = XTC_TAIL_OFFCPU;
 	if (record->kind == XT_REC_SPAWN)
 		task >>= XT_ID_SHIFT;
 	if (record->kind == XT_REC_WAKE)

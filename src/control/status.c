@@ -5,9 +5,14 @@
 #include "record/sys.h"
 #include "record/writer.h"
 #include "spill/snapshot.h"
+#include "watch/helper.h"
+#include "watch/stacks.h"
 
 /* Sources that record through hooks alone. */
 #define HOOK_SOURCES (XTC_TAIL_SCHED | XTC_TAIL_MSG | XTC_TAIL_APP)
+
+/* Only the preload library defines it. */
+extern const bool xt_preloaded __attribute__((weak, visibility("hidden")));
 
 struct tally {
 	uint64_t held;
@@ -62,7 +67,7 @@ uint64_t xtc_tail_dropped(void)
 	if (!open_view(&view))
 		return 0;
 	return tally_rings(&view).overwritten + counter(&view, XT_LOST_INTERRUPTED) +
-	       counter(&view, XT_LOST_NO_RING);
+	       counter(&view, XT_LOST_NO_RING) + counter(&view, XT_LOST_SAMPLES);
 }
 
 int xtc_tail_reset(void)
@@ -120,7 +125,11 @@ int xtc_tail_status(xtc_tail_status_t *status)
 		return XTC_E_INVAL;
 	full.size = xt_min(status->size, sizeof(full));
 	full.sources = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
-	full.sources_live = full.sources & HOOK_SOURCES;
+	full.sources_live = (full.sources & HOOK_SOURCES) | xt_stacks_live();
+	if (xt_helper_is_running())
+		full.sources_live |= full.sources & XTC_TAIL_OS;
+	if (&xt_preloaded)
+		full.sources_live |= full.sources & XTC_TAIL_IO;
 	xt_report_fill_status(&full);
 	if (open_view(&view))
 		fill_from_arena(&view, &full);

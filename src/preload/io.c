@@ -9,9 +9,58 @@
 #include <unistd.h>
 
 #include "preload/loop.h"
+#include "record/samples.h"
+#include "record/writer.h"
 
-#define READS(fd, ...) (xt_loop_serve(fd, XT_READY_IN), XT_REAL(__VA_ARGS__))
-#define WRITES(fd, ...) (xt_loop_serve(fd, XT_READY_OUT), XT_REAL(__VA_ARGS__))
+const bool xt_preloaded = true;
+
+/* When a call began, or 0 if it is not to be recorded. */
+static uint64_t begin_call(void)
+{
+	struct xt_writer *w = xt_self.ours ? NULL : xt_enter(XTC_TAIL_IO);
+	uint64_t now = w ? xt_clock_now(&w->clock) : 0;
+
+	if (w)
+		xt_leave(w);
+	return now;
+}
+
+static void end_call(enum xt_call call, int fd, int64_t bytes, uint64_t began_ns)
+{
+	struct xt_writer *w = xt_enter(XTC_TAIL_IO);
+
+	if (!w)
+		return;
+
+	uint64_t now = xt_clock_now(&w->clock);
+	xt_write(w, XT_REC_CALL, call, (uint32_t)fd, now, 2, (uint64_t)(bytes < 0 ? -errno : bytes),
+		 now - began_ns);
+	xt_leave(w);
+}
+
+/* `bytes` is an expression of `result`, for a call that succeeded. */
+#define SERVES(fd, how, call, bytes, ...)                                                          \
+	__extension__({                                                                            \
+		xt_loop_serve(fd, how);                                                            \
+		uint64_t began_ns = xtc_tail_on(XTC_TAIL_IO) ? begin_call() : 0;                   \
+		__auto_type result = XT_REAL(__VA_ARGS__);                                         \
+		if (xt_unlikely(began_ns))                                                         \
+			end_call(call, fd, result < 0 ? -1 : (int64_t)(bytes), began_ns);          \
+		result;                                                                            \
+	})
+
+#define READS(fd, ...) SERVES(fd, XT_READY_IN, XT_CALL_READ, result, __VA_ARGS__)
+#define WRITES(fd, ...) SERVES(fd, XT_READY_OUT, XT_CALL_WRITE, result, __VA_ARGS__)
+#define ACCEPTS(fd, ...) SERVES(fd, XT_READY_IN, XT_CALL_ACCEPT, 0, __VA_ARGS__)
+
+static int64_t bytes_of(const struct mmsghdr *messages, int count)
+{
+	int64_t bytes = 0;
+
+	while (count--)
+		bytes += messages[count].msg_len;
+	return bytes;
+}
 
 XT_INTERPOSE(ssize_t, read, int fd, void *buffer, size_t size)
 {
@@ -58,12 +107,13 @@ XT_INTERPOSE(ssize_t, recvmsg, int fd, struct msghdr *message, int flags)
 XT_INTERPOSE(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags,
 	     struct timespec *timeout)
 {
-	return READS(fd, recvmmsg, fd, messages, count, flags, timeout);
+	return SERVES(fd, XT_READY_IN, XT_CALL_READ, bytes_of(messages, result), recvmmsg, fd,
+		      messages, count, flags, timeout);
 }
 
 XT_INTERPOSE(int, eventfd_read, int fd, eventfd_t *value)
 {
-	return READS(fd, eventfd_read, fd, value);
+	return SERVES(fd, XT_READY_IN, XT_CALL_READ, sizeof(*value), eventfd_read, fd, value);
 }
 
 XT_INTERPOSE(ssize_t, splice, int from, off64_t *from_at, int to, off64_t *to_at, size_t size,
@@ -100,7 +150,8 @@ XT_INTERPOSE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 
 XT_INTERPOSE(int, sendmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
-	return WRITES(fd, sendmmsg, fd, messages, count, flags);
+	return SERVES(fd, XT_READY_OUT, XT_CALL_WRITE, bytes_of(messages, result), sendmmsg, fd,
+		      messages, count, flags);
 }
 
 XT_INTERPOSE(ssize_t, sendfile, int to, int from, off_t *at, size_t size)
@@ -115,7 +166,7 @@ XT_INTERPOSE(ssize_t, sendfile64, int to, int from, off64_t *at, size_t size)
 
 static void set_origin(int fd, enum xt_origin origin)
 {
-	struct xt_fd *entry = xt_fd_make(fd);
+	struct xt_fd *entry = xt_self.ours ? NULL : xt_fd_make(fd);
 
 	if (entry)
 		xt_store(entry->origin, origin);
@@ -133,12 +184,12 @@ static int opened(int fd, enum xt_origin origin)
 
 XT_INTERPOSE(int, accept, int fd, __SOCKADDR_ARG peer, socklen_t *length)
 {
-	return opened(READS(fd, accept, fd, peer, length), XT_FD_ACCEPTED);
+	return opened(ACCEPTS(fd, accept, fd, peer, length), XT_FD_ACCEPTED);
 }
 
 XT_INTERPOSE(int, accept4, int fd, __SOCKADDR_ARG peer, socklen_t *length, int flags)
 {
-	return opened(READS(fd, accept4, fd, peer, length, flags), XT_FD_ACCEPTED);
+	return opened(ACCEPTS(fd, accept4, fd, peer, length, flags), XT_FD_ACCEPTED);
 }
 
 XT_INTERPOSE(int, socket, int domain, int type, int protocol)

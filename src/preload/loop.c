@@ -91,7 +91,7 @@ bool xt_loop_park(struct xt_wait *wait)
 	if (!loop->choice.loop.backend && xt_writer_attached() &&
 	    xt_lane_state(&xt_self) != XT_LANE_NONE)
 		loop->self_reporting = true;
-	if (loop->self_reporting || xt_load(xt_self.busy))
+	if (loop->self_reporting || xt_self.ours || xt_load(xt_self.busy))
 		return false;
 
 	const struct xt_fd *entry = wait->backend == XT_EPOLL ? NULL : xt_fd_find(wait->fd);
@@ -181,7 +181,7 @@ void xt_loop_forget(int fd)
 	bool known = entry && (xt_task_handle(&entry->task) | xt_load(entry->origin) |
 			       xt_load(entry->ready) | (unsigned)xt_load(entry->epoll_fd));
 
-	if ((!known && !ends_loop) || !xt_process_is_self())
+	if ((!known && !ends_loop) || xt_self.ours || !xt_process_is_self())
 		return;
 	if (known) {
 		xtc_tail_task_t task = {

@@ -10,9 +10,6 @@
 #include "record/text.h"
 #include "xtc.h"
 
-#define PATH_BYTES 512
-#define BUILD_ID_BYTES 64
-
 static struct note {
 	char key[XT_NAME_BYTES + 1];
 	char value[XT_NAME_BYTES + 1];
@@ -21,11 +18,7 @@ static struct note {
 static char app_names[XT_APP_KINDS][XT_NAME_BYTES + 1];
 static unsigned app_kinds_used;
 
-static struct module {
-	uint64_t start, end, bias;
-	char path[PATH_BYTES];
-	char build_id[2 * BUILD_ID_BYTES + 1];
-} modules[XT_MAX_MODULES];
+static struct xt_module_facts modules[XT_MAX_MODULES];
 static unsigned modules_used;
 
 static void publish_note(struct xt_arena *arena, size_t i)
@@ -86,7 +79,7 @@ int xt_facts_app_name(unsigned kind, const char *name)
 }
 
 /* From memory, because the file may have been replaced or deleted. */
-static void find_build_id(struct module *module, const ElfW(Phdr) * segment)
+static void find_build_id(struct xt_module_facts *module, const ElfW(Phdr) * segment)
 {
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers. */
 	const char *bytes = (const char *)(module->bias + segment->p_vaddr);
@@ -107,14 +100,34 @@ static void find_build_id(struct module *module, const ElfW(Phdr) * segment)
 	}
 }
 
+static bool is_known(const struct xt_module_facts *module)
+{
+	for (unsigned i = 0; i < modules_used; i++)
+		if (modules[i].start == module->start && modules[i].end == module->end &&
+		    strcmp(modules[i].build_id, module->build_id) == 0)
+			return true;
+	return false;
+}
+
+void xt_facts_add_module(const struct xt_module_facts *module)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+
+	if (modules_used == XT_MAX_MODULES || is_known(module))
+		return;
+	modules[modules_used++] = *module;
+	if (arena)
+		publish_modules(arena);
+}
+
 static int add_module(struct dl_phdr_info *info, size_t size, void *user)
 {
 	(void)size, (void)user;
 	if (modules_used == XT_MAX_MODULES)
 		return 1;
 
-	struct module *module = &modules[modules_used];
-	*module = (struct module){.start = UINT64_MAX, .bias = info->dlpi_addr};
+	struct xt_module_facts *module = &modules[modules_used];
+	*module = (struct xt_module_facts){.start = UINT64_MAX, .bias = info->dlpi_addr};
 	for (int i = 0; i < info->dlpi_phnum; i++) {
 		const ElfW(Phdr) *segment = &info->dlpi_phdr[i];
 		uint64_t start = module->bias + segment->p_vaddr;
@@ -126,12 +139,11 @@ static int add_module(struct dl_phdr_info *info, size_t size, void *user)
 			find_build_id(module, segment);
 		}
 	}
-	for (unsigned i = 0; i < modules_used; i++)
-		if (modules[i].start == module->start && modules[i].end == module->end &&
-		    strcmp(modules[i].build_id, module->build_id) == 0)
-			return 0;
-	if (*info->dlpi_name || readlink("/proc/self/exe", module->path, PATH_BYTES - 1) < 0)
-		xt_text_copy(module->path, PATH_BYTES, info->dlpi_name);
+	if (is_known(module))
+		return 0;
+	if (*info->dlpi_name ||
+	    readlink("/proc/self/exe", module->path, XT_MODULE_PATH_BYTES - 1) < 0)
+		xt_text_copy(module->path, XT_MODULE_PATH_BYTES, info->dlpi_name);
 	modules_used++;
 	return 0;
 }

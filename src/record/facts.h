@@ -11,6 +11,18 @@
 int xt_facts_note(const char *key, const char *value);
 int xt_facts_app_name(unsigned kind, const char *name);
 
+#define XT_MODULE_PATH_BYTES 512
+#define XT_BUILD_ID_BYTES 64
+
+struct xt_module_facts {
+	uint64_t start, end, bias;
+	char path[XT_MODULE_PATH_BYTES];
+	char build_id[2 * XT_BUILD_ID_BYTES + 1];
+};
+
+/* Adds one unless it is known. */
+void xt_facts_add_module(const struct xt_module_facts *module);
+
 /* Adds the modules loaded since the last scan. Takes the loader's lock. */
 void xt_facts_scan_modules(void);
 

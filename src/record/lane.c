@@ -25,7 +25,10 @@ static void become_worker(struct xt_writer *w, uint64_t now)
 	xt_lane_name_runtime(w);
 
 	int saved = errno;
+	void (*tell)(void) = xt_acquire(xt_on_new_worker);
 	xt_writer_identify(w, now);
+	if (tell)
+		tell();
 	errno = saved;
 }
 

@@ -16,6 +16,7 @@
 #define CLOCKSOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 struct xt_process xt_process;
+void (*_Atomic xt_on_new_worker)(void);
 
 /* These outlive a fork, so that a child never repeats a value that its threads remember. */
 static uint64_t changes;

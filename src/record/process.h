@@ -37,6 +37,15 @@ struct xt_process {
 	_Atomic uint64_t counters_at_reset[XT_COUNTERS];
 	char arena_file[64]; /* its name in XTC_TAIL_SHM, if it has one */
 
+	_Atomic bool has_helper;
+	_Atomic uint32_t jobs_woken; /* a bit for each; the helper sleeps on it */
+	_Atomic uint32_t own_threads;
+	struct {
+		_Atomic uint32_t asked, answered, live, tid;
+		_Atomic uint64_t deadline_ns;
+		_Atomic bool taking;
+	} stacks;
+
 	_Atomic bool spilling;
 	_Atomic bool spill_failing;
 	_Atomic int error;
@@ -48,6 +57,9 @@ struct xt_process {
 };
 
 extern struct xt_process xt_process __attribute__((visibility("hidden")));
+
+/* If set, a thread calls it as it becomes a worker. A forked child gets its helper this way. */
+extern void (*_Atomic xt_on_new_worker)(void) __attribute__((visibility("hidden")));
 
 /* For settings, facts and sources. Signals are blocked meanwhile, so a handler may take it too. */
 void xt_process_lock(sigset_t *saved);

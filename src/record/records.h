@@ -28,6 +28,9 @@ enum xt_kind {
 	XT_REC_SPAN_ENTER, /* arg shape; id; parent; fields, the first time */
 	XT_REC_SPAN_EXIT,  /* arg shape; id */
 	XT_REC_SPAN_CLOSE, /* id */
+	XT_REC_SAMPLE,     /* struct xt_sample */
+	XT_REC_READING,    /* flags enum xt_reading */
+	XT_REC_CALL,       /* flags enum xt_call; arg descriptor; bytes or -errno; duration */
 	XT_REC_KINDS,
 };
 

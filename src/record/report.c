@@ -1,8 +1,10 @@
 #include "record/report.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,6 +12,7 @@
 #include "record/process.h"
 #include "record/sys.h"
 #include "record/text.h"
+#include "record/writer.h"
 
 #define PREFIX "xtc-tail: "
 
@@ -41,26 +44,46 @@ static void message_load(const struct xt_message *message, char *bytes)
 }
 
 /* A daemon's descriptor 2 may be its data file by now, or a pipe that nobody reads. */
-static bool stderr_is_safe(void)
+static bool stderr_is_safe(int fd)
 {
-	struct pollfd wanted = {.fd = STDERR_FILENO, .events = POLLOUT};
+	struct pollfd wanted = {.fd = fd, .events = POLLOUT};
 	struct timespec now = {0, 0};
 	struct stat file;
 
-	return fstat(STDERR_FILENO, &file) == 0 && file.st_dev == first_stderr.st_dev &&
+	return fstat(fd, &file) == 0 && file.st_dev == first_stderr.st_dev &&
 	       file.st_ino == first_stderr.st_ino &&
 	       syscall(SYS_ppoll, &wanted, 1, &now, NULL, 0) == 1;
 }
 
+/* For a thread that has descriptors of its own. A seccomp filter may kill for the better way. */
+static int borrow_stderr(void)
+{
+	int fd = -1;
+#ifdef SYS_pidfd_getfd
+	int process = prctl(PR_GET_SECCOMP) == 0 ? (int)syscall(SYS_pidfd_open, getpid(), 0) : -1;
+
+	if (process >= 0) {
+		fd = (int)syscall(SYS_pidfd_getfd, process, STDERR_FILENO, 0);
+		xt_sys_close(process);
+	}
+#endif
+	return fd >= 0 ? fd
+		       : xt_sys_open(AT_FDCWD, "/proc/self/fd/2", O_WRONLY | O_APPEND | O_NONBLOCK,
+				     0);
+}
+
 static void print_line(char *line, size_t length)
 {
+	int fd = xt_self.own_files ? borrow_stderr() : STDERR_FILENO;
 	struct xt_quiet quiet;
 
-	if (!stderr_is_safe())
-		return;
-	line[length] = '\n';
-	xt_quiet_begin(&quiet);
-	xt_quiet_end(&quiet, !xt_sys_write(STDERR_FILENO, line, length + 1));
+	if (stderr_is_safe(fd)) {
+		line[length] = '\n';
+		xt_quiet_begin(&quiet);
+		xt_quiet_end(&quiet, !xt_sys_write(fd, line, length + 1));
+	}
+	if (xt_self.own_files && fd >= 0)
+		xt_sys_close(fd);
 }
 
 int xt_report_parts(enum xt_loudness loudness, int code, int error, const char *const *parts)

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
 #include <string.h>
@@ -72,6 +74,25 @@ bool xt_sys_write(int fd, const void *bytes, size_t size)
 		}
 	}
 	return true;
+}
+
+void xt_sys_wait(_Atomic uint32_t *word, uint32_t value, uint64_t deadline_ns)
+{
+	int saved = errno;
+	struct timespec until = {(time_t)(deadline_ns / 1000000000),
+				 (long)(deadline_ns % 1000000000)};
+
+	syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value,
+		deadline_ns == UINT64_MAX ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+	errno = saved;
+}
+
+void xt_sys_wake(_Atomic uint32_t *word)
+{
+	int saved = errno;
+
+	syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
+	errno = saved;
 }
 
 void *xt_sys_map(size_t size)

@@ -32,6 +32,10 @@ bool xt_sys_read_line(const char *path, char *line, size_t size);
 /* Writes everything, or returns false with errno. Gives up on a non-blocking fd that stays full. */
 bool xt_sys_write(int fd, const void *bytes, size_t size);
 
+/* Sleeps while `word` is `value`, at most until CLOCK_MONOTONIC is `deadline_ns`. Keeps errno. */
+void xt_sys_wait(_Atomic uint32_t *word, uint32_t value, uint64_t deadline_ns);
+void xt_sys_wake(_Atomic uint32_t *word);
+
 /* Private zeroed memory, committed on use; NULL with errno. */
 void *xt_sys_map(size_t size);
 

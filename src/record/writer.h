@@ -38,6 +38,8 @@ struct xt_writer {
 	uint32_t span_tag;
 	uint32_t spans; /* the innermost of those begun outside any task */
 	char runtime[32];
+	bool ours;      /* the recorder started this thread */
+	bool own_files; /* and its descriptors are not the program's */
 };
 
 /* Initial-exec, because the other models call into the loader, which may allocate. */

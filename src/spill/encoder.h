@@ -33,6 +33,16 @@ enum xt_schema {
 	XT_MAPPING,
 	XT_IN_FLIGHT,
 	XT_OPEN_SPAN,
+	XT_ON_CPU,
+	XT_OFF_CPU,
+	XT_FAULT_STACK,
+	XT_SYMBOL,
+	XT_SYMBOL_UNNAMED,
+	XT_THREAD_TIME,
+	XT_USAGE,
+	XT_THROTTLE,
+	XT_ACCEPT_QUEUE,
+	XT_CALL,
 	XT_SCHEMAS,
 };
 
@@ -47,6 +57,21 @@ enum xt_shape_use {
 
 #define XT_SPAN_MEMORY 256
 #define XT_LISTED_ENTRIES 256
+
+#define XT_MOST_ADDRESSES 65536
+
+/* The stacks pooled lately, and every address in any, for the symbols at the segment's end. */
+struct xt_stack_memory {
+	uint32_t count;
+	uint32_t last_id;
+	struct xt_recent_stack {
+		uint64_t hash;
+		uint32_t id;
+	} recent[4096];
+	uint32_t slots[2 * XT_MOST_ADDRESSES]; /* an index plus one */
+	uint64_t addresses[XT_MOST_ADDRESSES];
+	uint16_t names[XT_MOST_ADDRESSES];
+};
 
 struct xt_encoder {
 	const struct xt_segment_request *request;
@@ -70,6 +95,7 @@ struct xt_encoder {
 	struct xt_mark ends[XT_MAX_RINGS];
 	char text[D9_MAX_TEXT_BYTES];
 	struct d9_out out;
+	struct xt_stack_memory stacks;
 };
 
 void xt_declare(struct xt_encoder *e, enum xt_schema schema);
@@ -126,6 +152,13 @@ void xt_encode_records(struct xt_encoder *e, struct xt_replay *replay);
 /* A span's enter or exit, or a custom event. */
 void xt_encode_shaped(struct xt_encoder *e, const struct xt_replay *replay,
 		      const struct xt_record *record);
+
+/* A stack sample, a reading or a call. */
+void xt_encode_sampled(struct xt_encoder *e, const struct xt_replay *replay,
+		       const struct xt_record *record);
+
+/* After the rings: a name for each address in their samples. */
+void xt_encode_symbols(struct xt_encoder *e);
 
 void xt_encode_thread(struct xt_encoder *e, const struct xt_replay *replay, uint64_t ns);
 

@@ -147,6 +147,11 @@ static void put_uncommon(struct xt_encoder *e, const struct xt_replay *replay,
 	case XT_REC_SPAN_CLOSE:
 		put_numbers(e, XT_SPAN_CLOSE, record, words[0]);
 		break;
+	case XT_REC_SAMPLE:
+	case XT_REC_READING:
+	case XT_REC_CALL:
+		xt_encode_sampled(e, replay, record);
+		break;
 	case XT_REC_EVENT:
 	case XT_REC_SPAN_ENTER:
 	case XT_REC_SPAN_EXIT:

@@ -7,7 +7,7 @@
 static const char *const counter_keys[XT_COUNTERS_USED] = {
 	[XT_LOST_INTERRUPTED] = "xtc.lost.interrupted", [XT_LOST_NO_RING] = "xtc.lost.no_ring",
 	[XT_OVERFLOW_NAMES] = "xtc.overflow.names",     [XT_OVERFLOW_TASKS] = "xtc.overflow.tasks",
-	[XT_OVERFLOW_FIELDS] = "xtc.overflow.fields",
+	[XT_OVERFLOW_FIELDS] = "xtc.overflow.fields",   [XT_LOST_SAMPLES] = "xtc.lost.samples",
 };
 
 /* A map's size comes first, so the entries are gone through twice: to count, then to write. */

@@ -39,6 +39,13 @@
 		"target_worker", D9_U8                                                             \
 	}
 
+#define SAMPLE                                                                                     \
+	WORKER, {"tid", D9_U32}, {"source", D9_U8}, {"callchain", D9_POOLED_STACK},                \
+		FLAG("xtc.cut"), STRING("thread_name")
+#define SYMBOL                                                                                     \
+	NUMBER("addr"), NUMBER("size"), POOLED("symbol_name"), NUMBER("inline_depth"),             \
+		POOLED("source_file"), NUMBER("source_line")
+
 static const struct schema {
 	const char *name;
 	struct {
@@ -87,6 +94,38 @@ static const struct schema {
 	[XT_IN_FLIGHT] = {"XtcInFlightEvent",
 			  {TASK, POOLED("spawn_loc"), NUMBER("since_ns"), NUMBER("spawned_ns"),
 			   WORKER, NUMBER("wait_detail"), STRING("stage"), STRING("wait")}},
+	[XT_ON_CPU] = {"CpuSampleEvent", {SAMPLE}},
+	[XT_OFF_CPU] = {"CpuSampleEvent",
+			{SAMPLE,
+			 NUMBER("xtc.duration_ns"),
+			 NUMBER("xtc.queued_ns"),
+			 FLAG("xtc.preempted"),
+			 FLAG("xtc.ongoing"),
+			 {"xtc.waker_tid", D9_VARINT | D9_OPTIONAL},
+			 {"xtc.waker_name", D9_STRING | D9_OPTIONAL}}},
+	[XT_FAULT_STACK] = {"CpuSampleEvent", {SAMPLE, FLAG("xtc.fault")}},
+	[XT_SYMBOL] = {"SymbolTableEntry", {SYMBOL}},
+	[XT_SYMBOL_UNNAMED] = {"SymbolTableEntry", {SYMBOL, FLAG("xtc.unnamed")}},
+	[XT_THREAD_TIME] = {"XtcThreadTimeEvent",
+			    {WORKER,
+			     NUMBER("tid"),
+			     NUMBER("cpu_time_ns"),
+			     {"queued_ns", D9_VARINT | D9_OPTIONAL}}},
+	[XT_USAGE] = {"ProcessResourceUsageEvent",
+		      {NUMBER("user_cpu_ns"), NUMBER("system_cpu_ns"), NUMBER("max_rss_bytes"),
+		       NUMBER("minor_faults"), NUMBER("major_faults"), NUMBER("block_input_ops"),
+		       NUMBER("block_output_ops"), NUMBER("voluntary_context_switches"),
+		       NUMBER("involuntary_context_switches")}},
+	[XT_THROTTLE] = {"XtcThrottleEvent",
+			 {NUMBER("periods"), NUMBER("throttled_periods"), NUMBER("throttled_ns"),
+			  NUMBER("quota_ns"), NUMBER("period_ns")}},
+	[XT_ACCEPT_QUEUE] = {"TcpAcceptQueueEvent",
+			     {NUMBER("socket_cookie"), NUMBER("socket_inode"), NUMBER("ip_version"),
+			      NUMBER("local_port"), NUMBER("pending_connections"),
+			      NUMBER("backlog_limit"), STRING("local_addr")}},
+	[XT_CALL] = {"XtcSyscallEvent",
+		     {WORKER, TASK, NUMBER("fd"), NUMBER("bytes"), NUMBER("errno"),
+		      NUMBER("duration_ns"), STRING("op")}},
 	[XT_OPEN_SPAN] = {"XtcOpenSpanEvent",
 			  {NUMBER("span_id"), POOLED("span_name"), TASK, NUMBER("start_ns")}},
 };

@@ -69,6 +69,7 @@ static bool encode(struct workspace *space, struct xt_chunk *scratch, size_t scr
 	for (e->ring = 0; e->ring < e->rings && !e->out.failed; e->ring++)
 		if (xt_view_ring(e->view, e->ring, &ring) && ring.count <= scratch_chunks)
 			xt_encode_ring(e, &ring, scratch);
+	xt_encode_symbols(e);
 	xt_encode_completeness(e);
 	return d9_out_flush(&e->out) && (!request->seal || request->seal(request->user));
 }

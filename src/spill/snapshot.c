@@ -1,5 +1,6 @@
 #include "spill/snapshot.h"
 
+#include "record/samples.h"
 #include "record/sys.h"
 
 #define TRIES 16
@@ -12,7 +13,10 @@ const uint8_t xt_record_words[XT_REC_KINDS] = {
 	[XT_REC_QUEUE] = 1,      [XT_REC_SEND] = 2,      [XT_REC_RECV] = 1,
 	[XT_REC_MAILBOX] = 2,    [XT_REC_APP] = 1,       [XT_REC_EVENT] = 0,
 	[XT_REC_SPAN_ENTER] = 2, [XT_REC_SPAN_EXIT] = 1, [XT_REC_SPAN_CLOSE] = 1,
+	[XT_REC_SAMPLE] = 7,     [XT_REC_READING] = 3,   [XT_REC_CALL] = 2,
 };
+
+static_assert(XT_SAMPLE_WORDS == 7, "as in the table");
 
 uint32_t xt_view_rings(const struct xt_view *view)
 {

@@ -50,7 +50,7 @@ static uint64_t hash_directory(int dir_fd, const char *dir)
 	struct xt_text text = XT_TEXT(link);
 	uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
-	xt_text_add(&text, SELF_PROC "/fd/");
+	xt_text_add(&text, "/proc/thread-self/fd/");
 	xt_text_number(&text, (uint64_t)dir_fd);
 	ssize_t length = readlink(link, resolved, sizeof(resolved));
 	const char *path = length > 0 ? resolved : dir;

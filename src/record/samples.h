@@ -1,0 +1,77 @@
+/* The records that the helper thread writes about other threads, and about the process. */
+#ifndef XT_RECORD_SAMPLES_H
+#define XT_RECORD_SAMPLES_H
+
+#include "record/records.h"
+
+#define XT_MAX_FRAMES 256
+
+/* The flags of an XT_REC_SAMPLE. With none it is a tick on the CPU. */
+enum xt_sample_flag {
+	XT_SAMPLE_OFF_CPU = 1,
+	XT_SAMPLE_PREEMPTED = 2,
+	XT_SAMPLE_ONGOING = 4, /* the thread was still off the CPU at the end of this piece */
+	XT_SAMPLE_CUT = 8,     /* the stack's outermost frames are missing */
+	XT_SAMPLE_WAKER = 16,  /* what ended the wait is known */
+	XT_SAMPLE_FAULT = 32,
+};
+
+/* An XT_REC_SAMPLE's words. Its `arg` is the thread's id. */
+struct xt_sample {
+	uint32_t worker;
+	uint32_t waker_tid;
+	char name[16];
+	char waker_name[16];
+	uint64_t duration_ns;
+	uint64_t queued_ns; /* the last part of the duration, when the thread was ready to run */
+	uint64_t frames[XT_MAX_FRAMES]; /* leaf first; the record ends with the last */
+};
+
+#define XT_SAMPLE_WORDS (offsetof(struct xt_sample, frames) / sizeof(uint64_t))
+
+/* A frame is an address with the name of its function in bits 48 to 62, which carry nothing. */
+#define XT_FRAME_NAME_SHIFT 48
+#define XT_FRAME_NAME_BITS (UINT64_C(0x7fff) << XT_FRAME_NAME_SHIFT)
+
+static_assert(XT_MAX_NAMES <= 0x8000, "a name must fit in a frame");
+
+static inline uint64_t xt_frame(uint64_t address, uint16_t name)
+{
+	return (address & ~XT_FRAME_NAME_BITS) | (uint64_t)name << XT_FRAME_NAME_SHIFT;
+}
+
+static inline uint64_t xt_frame_address(uint64_t frame)
+{
+	return frame >> 63 ? frame | XT_FRAME_NAME_BITS : frame & ~XT_FRAME_NAME_BITS;
+}
+
+static inline uint16_t xt_frame_name(uint64_t frame)
+{
+	return (uint16_t)((frame & XT_FRAME_NAME_BITS) >> XT_FRAME_NAME_SHIFT);
+}
+
+/* The flags of an XT_REC_READING, whose words are the fields of its schema in order. */
+enum xt_reading {
+	XT_READING_THREAD_TIME,
+	XT_READING_USAGE,
+	XT_READING_THROTTLE,
+	XT_READING_ACCEPT_QUEUE, /* the address comes last, as text */
+	XT_READINGS
+};
+
+/* The flags of an XT_REC_CALL. */
+enum xt_call {
+	XT_CALL_READ,
+	XT_CALL_WRITE,
+	XT_CALL_ACCEPT,
+	XT_CALLS
+};
+
+/*
+ * Writes a record of `count` words of its own to this thread's ring, if any source is on. `ns` may
+ * be earlier than the last record's. Async-signal-safe.
+ */
+bool xt_record_words_at(enum xt_kind kind, unsigned flags, uint32_t arg, uint64_t ns,
+			const void *words, unsigned count);
+
+#endif

@@ -1,0 +1,53 @@
+/*
+ * What the recorder and libxtc_tail_sample know of each other. The library links none of the
+ * recorder, which may be shared, static or part of the preload library, so all goes through these
+ * tables. They are private: the two must be of the same version.
+ */
+#ifndef XT_SAMPLE_INTERFACE_H
+#define XT_SAMPLE_INTERFACE_H
+
+#include "record/facts.h"
+#include "record/samples.h"
+#include "record/settings.h"
+
+#define XT_SAMPLE_LIBRARY "libxtc_tail_sample.so"
+#define XT_SAMPLE_ENTRY "xtc_tail_sampler_"
+
+struct xt_sampler_host {
+	struct xt_arena *arena;
+	bool own_files;      /* the helper's descriptors are safe from the program */
+	int64_t ring_offset; /* from any thread's thread pointer to its `struct xt_ring *` */
+
+	bool (*record)(enum xt_kind kind, unsigned flags, uint32_t arg, uint64_t ns,
+		       const void *words, unsigned count);
+	uint16_t (*name)(struct xt_arena *arena, const char *text);
+	void (*module)(const struct xt_module_facts *module);
+	void (*note)(const char *key, const char *value);
+	/* Something that was asked for cannot be had. */
+	void (*complain)(const char *what, const char *why);
+};
+
+struct xt_sampler_wish {
+	unsigned sources;
+	unsigned hz;
+	enum xt_sampler sampler;
+};
+
+/* The helper thread calls all of these but the last. */
+struct xt_sampler_calls {
+	const char *version;
+
+	/* First, once in each process. Whatever a parent left is abandoned. */
+	void (*open)(const struct xt_sampler_host *host);
+	/* Returns the sources that are now recording. */
+	unsigned (*configure)(const struct xt_sampler_wish *wish);
+	/* Returns when it is next due. With `flush` it holds nothing back. */
+	uint64_t (*work)(uint64_t now_ns, bool flush);
+	bool (*take)(uint32_t tid, uint64_t deadline_ns);
+
+	/* In a copy of the process that has no other thread. Returns the depth. */
+	unsigned (*unwind_fault)(const struct xt_sampler_host *host, const void *ucontext,
+				 uint64_t frames[XT_MAX_FRAMES], bool *cut);
+};
+
+#endif

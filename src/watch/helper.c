@@ -1,0 +1,213 @@
+#include "watch/helper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "record/report.h"
+#include "record/sys.h"
+#include "record/writer.h"
+
+#define STACK_BYTES (2 << 20)
+#define UNSHARE_FIRST 2U /* CLOSE_RANGE_UNSHARE */
+#define LAST_THREAD_POLL_NS 20000000
+
+/* ThreadSanitizer knows a descriptor by its number alone. */
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define SHARE_FILES
+#endif
+#elif defined(__SANITIZE_THREAD__)
+#define SHARE_FILES
+#endif
+
+/* Outside xt_process, so that a forked child has them too. */
+static _Atomic xt_job_fn jobs[XT_JOBS];
+
+static _Thread_local bool is_helper __attribute__((tls_model("initial-exec")));
+
+struct start {
+	const char *name;
+	void (*run)(void);
+};
+
+static bool take_own_files(void)
+{
+#if defined(SYS_close_range) && !defined(SHARE_FILES)
+	if (syscall(SYS_close_range, 0U, ~0U, UNSHARE_FIRST) != 0)
+		return false;
+	/* Whatever a library writes to the standard streams must not land in a file of ours. */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		xt_sys_open(AT_FDCWD, "/", O_PATH, 0);
+	return true;
+#else
+	return false;
+#endif
+}
+
+static void *begin_thread(void *argument)
+{
+	struct start start = *(struct start *)argument;
+
+	xt_self.ours = true;
+	free(argument);
+	prctl(PR_SET_NAME, start.name);
+	xt_self.own_files = take_own_files();
+	start.run();
+	xt_add(xt_process.own_threads, -1);
+	return NULL;
+}
+
+static int create_thread(void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	sigset_t all, saved;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+	pthread_attr_setstacksize(&attributes, STACK_BYTES);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	int error = pthread_create(&thread, &attributes, run, argument);
+	/* The program's thread-local storage comes out of the stack, and may not have fitted. */
+	if (error == EINVAL && (error = pthread_create(&thread, NULL, run, argument)) == 0)
+		pthread_detach(thread);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	pthread_attr_destroy(&attributes);
+	return error;
+}
+
+int xt_thread_start(const char *name, void (*run)(void))
+{
+	struct start *start = malloc(sizeof(*start));
+
+	if (!start)
+		return ENOMEM;
+	*start = (struct start){name, run};
+
+	int error = create_thread(begin_thread, start);
+	if (error)
+		free(start);
+	else
+		xt_add(xt_process.own_threads, 1);
+	return error;
+}
+
+static uint64_t count_threads(void)
+{
+	char line[1024];
+	const char *field =
+		xt_sys_read_line("/proc/self/stat", line, sizeof(line)) ? strrchr(line, ')') : NULL;
+
+	for (int number = 2; field && number < 20; number++)
+		field = strchr(field + 1, ' ');
+	return field ? strtoull(field, NULL, 10) : UINT64_MAX;
+}
+
+/* Does what libc would have done as the last thread ended, and with the program's descriptors. */
+static void *exit_with_last_thread(void *unused)
+{
+	const uint32_t this_and_main = 2;
+
+	xt_self.ours = true;
+	prctl(PR_SET_NAME, "xtc-tail-exit");
+	while (count_threads() > xt_load(xt_process.own_threads) + this_and_main)
+		nanosleep(&(struct timespec){0, LAST_THREAD_POLL_NS}, NULL);
+	exit(0);
+	return unused;
+}
+
+static void at_main_thread_exit(void *unused)
+{
+	if (xt_load(xt_process.own_threads))
+		create_thread(exit_with_last_thread, unused);
+}
+
+__attribute__((constructor(101))) static void watch_main_thread(void)
+{
+	static pthread_key_t key;
+
+	if (gettid() == getpid() && pthread_key_create(&key, at_main_thread_exit) == 0)
+		pthread_setspecific(key, &key);
+}
+
+static void serve(void)
+{
+	uint64_t due_ns[XT_JOBS] = {0};
+
+	is_helper = true;
+	for (;;) {
+		/* Acquire: a job sees what was done before the wake. */
+		uint32_t woken = atomic_exchange(&xt_process.jobs_woken, 0);
+		uint64_t next_ns = XT_NEVER;
+
+		for (int job = 0; job < XT_JOBS; job++) {
+			xt_job_fn run = xt_acquire(jobs[job]);
+			uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
+
+			if (!run)
+				due_ns[job] = XT_NEVER;
+			else if (woken & 1U << job || due_ns[job] <= now_ns)
+				due_ns[job] = run(now_ns);
+			next_ns = xt_min(next_ns, due_ns[job]);
+		}
+		xt_sys_wait(&xt_process.jobs_woken, 0, next_ns);
+	}
+}
+
+static bool start_helper(void)
+{
+	int saved = errno;
+
+	if (atomic_exchange(&xt_process.has_helper, true))
+		return true;
+
+	int error = xt_thread_start("xtc-tail", serve);
+	if (error) {
+		xt_store(xt_process.has_helper, false);
+		xt_report(XT_ALSO_STDERR, XTC_E_RESOURCE, error, "cannot start the helper thread");
+	}
+	errno = saved;
+	return !error;
+}
+
+bool xt_helper_set(enum xt_job job, xt_job_fn run)
+{
+	xt_release(jobs[job], run);
+	xt_helper_wake(job);
+	if (!run)
+		return true;
+	xt_release(xt_on_new_worker, xt_helper_resume);
+	return start_helper();
+}
+
+void xt_helper_wake(enum xt_job job)
+{
+	if (!atomic_fetch_or(&xt_process.jobs_woken, 1U << job) && xt_helper_is_running())
+		xt_sys_wake(&xt_process.jobs_woken);
+}
+
+void xt_helper_resume(void)
+{
+	bool wanted = false;
+
+	for (int job = 0; job < XT_JOBS; job++)
+		wanted |= xt_load(jobs[job]) != NULL;
+	if (wanted && !xt_helper_is_running() && xt_process_is_self())
+		start_helper();
+}
+
+bool xt_helper_is_running(void)
+{
+	return atomic_load(&xt_process.has_helper);
+}
+
+bool xt_helper_is_self(void)
+{
+	return is_helper;
+}

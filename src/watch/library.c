@@ -1,0 +1,73 @@
+#include "watch/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+static const struct xt_sampler_calls *_Atomic loaded;
+
+/* Beside the recorder, so that two files copied into a container find each other. */
+static bool find_beside_self(struct xt_text *path)
+{
+	struct link_map *self = NULL;
+	Dl_info info;
+
+	if (getauxval(AT_SECURE) || !dladdr1(&loaded, &info, (void **)&self, RTLD_DL_LINKMAP))
+		return false;
+
+	const char *slash = strrchr(self->l_name, '/');
+	if (slash)
+		xt_text_bytes(path, self->l_name, (size_t)(slash - self->l_name));
+	else
+		xt_text_add(path, "$ORIGIN");
+	xt_text_add(path, "/" XT_SAMPLE_LIBRARY);
+	return !path->cut;
+}
+
+static void *open_library(struct xt_text *why)
+{
+	char beside[PATH_MAX];
+	struct xt_text path = XT_TEXT(beside);
+	const char *const places[] = {find_beside_self(&path) ? beside : NULL, XT_SAMPLE_LIBRARY,
+				      XT_LIBDIR "/" XT_SAMPLE_LIBRARY};
+
+	for (size_t i = 0; i < XT_COUNT(places); i++) {
+		void *library = places[i] ? dlopen(places[i], RTLD_NOW | RTLD_LOCAL) : NULL;
+		const char *error = library || !places[i] ? NULL : dlerror();
+
+		if (library)
+			return library;
+		/* It is there, and what it needs is not. */
+		if (error && !strstr(error, XT_SAMPLE_LIBRARY ": cannot open")) {
+			xt_text_add(why, error);
+			return NULL;
+		}
+	}
+	xt_text_add(why,
+		    XT_SAMPLE_LIBRARY " is not beside the recorder, on the library path or in ");
+	xt_text_add(why, XT_LIBDIR);
+	return NULL;
+}
+
+const struct xt_sampler_calls *xt_library_load(struct xt_text *why)
+{
+	const struct xt_sampler_calls *calls = xt_library_if_loaded();
+	void *library = calls ? NULL : open_library(why);
+
+	if (!library)
+		return calls;
+	calls = dlsym(library, XT_SAMPLE_ENTRY);
+	if (!calls || strcmp(calls->version, XT_VERSION) != 0) {
+		xt_text_add(why, XT_SAMPLE_LIBRARY " is not of version " XT_VERSION);
+		return NULL;
+	}
+	xt_release(loaded, calls);
+	return calls;
+}
+
+const struct xt_sampler_calls *xt_library_if_loaded(void)
+{
+	return xt_acquire(loaded);
+}

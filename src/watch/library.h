@@ -1,0 +1,14 @@
+/* Finds and loads libxtc_tail_sample. */
+#ifndef XT_WATCH_LIBRARY_H
+#define XT_WATCH_LIBRARY_H
+
+#include "record/text.h"
+#include "sample/interface.h"
+
+/* NULL, with the reason added to `why`. It is never unloaded. Takes the loader's lock. */
+const struct xt_sampler_calls *xt_library_load(struct xt_text *why);
+
+/* NULL if it has not been loaded. Async-signal-safe. */
+const struct xt_sampler_calls *xt_library_if_loaded(void);
+
+#endif
