@@ -6,6 +6,7 @@
 #include "coverage.h"
 #include "delays.h"
 #include "heap.h"
+#include "io.h"
 #include "metrics.h"
 #include "polls.h"
 #include "queues.h"
@@ -24,6 +25,7 @@
 	X(delays)                                                                                  \
 	X(queues)                                                                                  \
 	X(tasks)                                                                                   \
+	X(io)                                                                                      \
 	X(samples)                                                                                 \
 	X(spans)                                                                                   \
 	X(metrics)                                                                                 \

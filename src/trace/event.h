@@ -29,6 +29,12 @@ enum event_kind {
 	EVENT_ALLOC,
 	EVENT_FREE,
 	EVENT_HEAP_OVERFLOW,
+	EVENT_SUBMIT,
+	EVENT_REAP,
+	EVENT_SUBMIT_FAIL,
+	EVENT_POLL_FULL,
+	EVENT_CQ_OVERFLOW,
+	EVENT_LOOP_POLL,
 	EVENT_CUSTOM,
 
 	/* These describe the recording. A trace that has only them is empty. */
@@ -43,6 +49,8 @@ enum event_kind {
 	EVENT_GAP,
 	EVENT_IN_FLIGHT,
 	EVENT_OPEN_SPAN,
+	EVENT_URING,
+	EVENT_IN_FLIGHT_IO,
 	EVENT_METRIC,
 	EVENT_KINDS,
 };
@@ -69,6 +77,10 @@ enum event_slot {
 	SLOT_SOURCE,
 	SLOT_ADDRESS,
 	SLOT_SIZE,
+	SLOT_IO,
+	SLOT_IO_FLAGS,
+	SLOT_RESULT, /* of a reap; the descriptor of a submit */
+	SLOT_UNREAPED,
 	SLOT_REPEAT,
 	SLOT_OPEN,
 	SLOT_NAME, /* text: a location, or the name of a span or thread */

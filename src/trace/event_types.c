@@ -49,6 +49,20 @@ static const struct field_rule custom_fields[] = {
 	{"tid", SLOT_TID},          {"callchain", SLOT_STACK}, {0},
 };
 
+static const struct field_rule io_fields[] = {
+	{"worker_id", SLOT_WORKER},
+	{"task_id", SLOT_TASK},
+	{"io_id", SLOT_IO},
+	{"op", SLOT_NAME},
+	{"flags", SLOT_IO_FLAGS},
+	{"result", SLOT_RESULT},
+	{"fd", SLOT_RESULT},
+	{"queued_ns", SLOT_DURATION},
+	{"latency_ns", SLOT_DURATION},
+	{"unreaped_ns", SLOT_UNREAPED},
+	{0},
+};
+
 static const struct field_rule common_fields[] = {
 	{"xtc.worker_id", SLOT_WIDE_WORKER},
 	{"xtc.repeat", SLOT_REPEAT},
@@ -111,6 +125,14 @@ static const struct kind_rule kinds[] = {
 	{"XtcHistogramEvent", EVENT_METRIC},
 	{"XtcDistributionEvent", EVENT_METRIC},
 	{"XtcInFlightEvent", EVENT_IN_FLIGHT, task_fields},
+	{"XtcSubmitEvent", EVENT_SUBMIT, io_fields},
+	{"XtcReapEvent", EVENT_REAP, io_fields},
+	{"XtcSubmitFailEvent", EVENT_SUBMIT_FAIL, custom_fields},
+	{"XtcPollFullEvent", EVENT_POLL_FULL, custom_fields},
+	{"XtcCqOverflowEvent", EVENT_CQ_OVERFLOW, custom_fields},
+	{"XtcLoopPollEvent", EVENT_LOOP_POLL, custom_fields},
+	{"XtcUringEvent", EVENT_URING, custom_fields},
+	{"XtcInFlightIoEvent", EVENT_IN_FLIGHT_IO, custom_fields},
 	{"XtcOpenSpanEvent", EVENT_OPEN_SPAN,
 	 FIELDS({"span_id", SLOT_SPAN, true}, {"span_name", SLOT_NAME}, {"task_id", SLOT_TASK},
 		{"start_ns", SLOT_START})},

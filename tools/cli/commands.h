@@ -10,6 +10,7 @@
 	X(snapshot) \
 	X(analyze) \
 	X(events) \
+	X(strands) \
 	X(flamegraph) \
 	/* the end */
 /* clang-format on */

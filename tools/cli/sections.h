@@ -21,6 +21,7 @@
 	X(delays)                                                                                  \
 	X(queues)                                                                                  \
 	X(tasks)                                                                                   \
+	X(io)                                                                                      \
 	X(samples)                                                                                 \
 	X(spans)                                                                                   \
 	X(metrics)                                                                                 \
