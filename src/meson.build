@@ -33,6 +33,8 @@ recorder_sources = files(
   'spill/in_flight.c',
   'spill/metadata.c',
   'spill/samples.c',
+  'spill/metrics.c',
+  'spill/readings.c',
   'spill/schemas.c',
   'spill/segment.c',
   'spill/shapes.c',
@@ -46,6 +48,16 @@ recorder_sources = files(
   'watch/library.c',
   'watch/os.c',
   'watch/stacks.c',
+)
+recorder_sources += files(
+  'stats/exposed.c',
+  'stats/prometheus.c',
+  'stats/publish.c',
+  'stats/reading.c',
+  'stats/registry.c',
+  'stats/sheet.c',
+  'stats/tracer.c',
+  'stats/update.c',
 )
 recorder_args = cc.get_supported_arguments('-fno-plt', '-Wno-tsan')
 recorder_args += '-DXT_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))
@@ -105,6 +117,7 @@ meson.override_dependency('xtc-tail', xtc_tail_static_dep, static: true)
 
 install_headers(
   '../include/xtc.h',
+  '../include/xtc_stats.h',
   '../include/xtc_tail.h',
   '../include/xtc_tail_hooks.h',
   subdir: 'xtc-tail',

@@ -14,6 +14,7 @@
 #include "spill/spill.h"
 #include "watch/os.h"
 #include "watch/stacks.h"
+#include "stats/publish.h"
 
 /* Before the program's own constructors, and after its destructors. */
 #define OUTERMOST 101
@@ -173,6 +174,7 @@ __attribute__((destructor(OUTERMOST))) static void at_exit(void)
 	if (xt_writer_attached())
 		xtc_tail_worker_stop();
 	xt_stacks_flush(EXIT_PATIENCE_NS);
+	xt_metrics_publish();
 	/* The file is the only copy if the spill fails, so it stays then. */
 	if (!spills_on(XT_ON_EXIT) || !xt_load(arena->sources_ever) ||
 	    xt_spill(xt_settings.dir, "exit", XT_SPILL_LAST) == XTC_OK)

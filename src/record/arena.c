@@ -273,6 +273,23 @@ struct xt_ring *xt_arena_new_ring(struct xt_arena *arena)
 	return ring;
 }
 
+uint64_t xt_arena_claim(struct xt_arena *arena, uint64_t *bytes)
+{
+	uint64_t marks = xt_load(arena->marks);
+	uint64_t at;
+
+	*bytes = page_up(*bytes);
+	do {
+		at = arena->layout.pool_at + (marks & UINT32_MAX) * XT_CHUNK_BYTES;
+		/* Before the claim, so that tries on a full filesystem do not use the arena up. */
+		if (room_at(arena, marks) < *bytes ||
+		    (*xt_process.arena_file && !back_with_blocks((char *)arena + at, *bytes)))
+			return 0;
+	} while (!atomic_compare_exchange_weak(&arena->marks, &marks,
+					       marks + *bytes / XT_CHUNK_BYTES));
+	return at;
+}
+
 uint32_t xt_arena_new_entries(struct xt_arena *arena)
 {
 	const uint64_t batch = (uint64_t)XT_ENTRY_BATCH << 32;

@@ -16,6 +16,9 @@ uint64_t xt_arena_next_ring_bytes(const struct xt_arena *arena);
 /* A new ring, owned by the caller and with nothing written; NULL past a limit. */
 struct xt_ring *xt_arena_new_ring(struct xt_arena *arena);
 
+/* Zeroed memory for good, from the rings' end of the pool. Rounds `bytes` up. Its offset, or 0. */
+uint64_t xt_arena_claim(struct xt_arena *arena, uint64_t *bytes);
+
 #define XT_ENTRY_BATCH 64
 
 /* Adds XT_ENTRY_BATCH in-flight entries and returns the first one's index; 0 past a limit. */

@@ -233,7 +233,10 @@ struct xt_arena {
 
 	_Atomic uint64_t counters[XT_COUNTERS];
 	_Atomic uint64_t off_ns[XT_OFF_TIMES]; /* when each recent epoch ended */
-	uint64_t reserved2[64];
+	uint64_t reserved2[60];
+	_Atomic uint64_t metrics_address; /* of the writer's xt_metrics_root; 0 without metrics */
+	_Atomic uint64_t sheet_serial;    /* its low bit says which of `sheets` is current */
+	_Atomic uint64_t sheets[2]; /* readings of the metrics: offset in chunks << 32 | words */
 	_Atomic uint16_t app_names[XT_APP_KINDS];
 	_Atomic uint32_t notes[XT_MAX_NOTES]; /* metadata: key << 16 | value, both names */
 	struct xt_module modules[XT_MAX_MODULES];

@@ -17,6 +17,7 @@
 
 struct xt_process xt_process;
 void (*_Atomic xt_on_new_worker)(void);
+struct xt_metrics_root xt_metrics_root;
 
 /* These outlive a fork, so that a child never repeats a value that its threads remember. */
 static uint64_t changes;
@@ -106,6 +107,14 @@ static void note_machine(void)
 	xt_facts_note("host", uname(&system) == 0 ? system.nodename : "unknown");
 }
 
+void xt_process_announce_metrics(struct xt_arena *arena)
+{
+	if (!arena || !xt_load(xt_metrics_root.first))
+		return;
+	xt_metrics_root.arena_created_ns = arena->layout.created_ns;
+	xt_release(arena->metrics_address, (uintptr_t)&xt_metrics_root);
+}
+
 /* Under the lock. */
 static struct xt_arena *ensure_arena(void)
 {
@@ -125,6 +134,7 @@ static struct xt_arena *ensure_arena(void)
 	arena->first_task_serial = (uint64_t)(incarnations % 8) << XT_TRACE_ID_BITS;
 	xt_store(arena->task_serial, arena->first_task_serial);
 	xt_facts_publish(arena);
+	xt_process_announce_metrics(arena);
 	publish_sources(arena, __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED));
 	xt_release(xt_process.arena, arena);
 	return arena;

@@ -51,15 +51,30 @@ struct xt_process {
 	_Atomic int error;
 	_Atomic uint64_t spills;
 	_Atomic uint64_t spill_failures;
+	_Atomic uint64_t spills_missed; /* records overwritten between two spills */
 	_Atomic uint64_t spill_ns;
 	struct xt_message error_text;
 	struct xt_message spill_path;
+
+	_Atomic bool writing_sheet;
+	uint64_t sheet_room_bytes[2];
 };
 
 extern struct xt_process xt_process __attribute__((visibility("hidden")));
 
 /* If set, a thread calls it as it becomes a worker. A forked child gets its helper this way. */
 extern void (*_Atomic xt_on_new_worker)(void) __attribute__((visibility("hidden")));
+
+/* Where a reader in another process finds the metrics. Unlike `xt_process`, it outlives a fork. */
+struct xt_metrics_root {
+	struct xt_metric *_Atomic first;
+	uint64_t arena_created_ns; /* tells the reader that it has the right process */
+};
+
+extern struct xt_metrics_root xt_metrics_root __attribute__((visibility("hidden")));
+
+/* Under the lock. Points the arena, which may be NULL, at the metrics if there are any. */
+void xt_process_announce_metrics(struct xt_arena *arena);
 
 /* For settings, facts and sources. Signals are blocked meanwhile, so a handler may take it too. */
 void xt_process_lock(sigset_t *saved);

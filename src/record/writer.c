@@ -39,11 +39,16 @@ static void copy_lane(struct xt_lane *to, const struct xt_lane *from)
 	xt_store(to->name[1], xt_load(from->name[1]));
 }
 
+_Atomic xt_chunk_fn xt_chunk_filled;
+
 void xt_writer_next_chunk(struct xt_writer *w)
 {
+	xt_chunk_fn filled = xt_acquire(xt_chunk_filled);
 	uint64_t number = xt_load(w->ring->head) + 1;
 	struct xt_chunk *chunk = chunk_of(w, number);
 
+	if (filled)
+		filled(w);
 	xt_store(chunk->number, 0);
 	/* With the fence in copy_chunk(): a copy that saw any later store sees the 0 as well. */
 	atomic_thread_fence(memory_order_release);

@@ -54,6 +54,10 @@ struct xt_writer *xt_writer_catch_up(unsigned source);
 
 void xt_writer_next_chunk(struct xt_writer *w);
 
+/* If it is set, a thread calls it for each chunk that it fills, while that is still `w->chunk`. */
+typedef void (*xt_chunk_fn)(struct xt_writer *w);
+extern _Atomic xt_chunk_fn xt_chunk_filled __attribute__((visibility("hidden")));
+
 /* Whether this thread has a ring in this process's arena. */
 static inline bool xt_writer_attached(void)
 {

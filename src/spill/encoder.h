@@ -3,6 +3,7 @@
 #define XT_SPILL_ENCODER_H
 
 #include "spill/segment.h"
+#include "stats/sheet.h"
 
 /* The fixed schemas; these are their type ids too. */
 enum xt_schema {
@@ -43,6 +44,10 @@ enum xt_schema {
 	XT_THROTTLE,
 	XT_ACCEPT_QUEUE,
 	XT_CALL,
+	XT_COUNTER_READING,
+	XT_GAUGE_READING,
+	XT_HIST_READING,
+	XT_DIST_READING,
 	XT_SCHEMAS,
 };
 
@@ -93,6 +98,7 @@ struct xt_encoder {
 	uint32_t ring;
 	uint32_t rings;
 	struct xt_mark ends[XT_MAX_RINGS];
+	struct xt_reading reading;
 	char text[D9_MAX_TEXT_BYTES];
 	struct d9_out out;
 	struct xt_stack_memory stacks;
@@ -126,6 +132,7 @@ void xt_put_name(struct xt_encoder *e, uint32_t name);
 void xt_encode_metadata(struct xt_encoder *e, uint64_t live_tasks);
 void xt_encode_completeness(struct xt_encoder *e);
 void xt_encode_mappings(struct xt_encoder *e);
+void xt_encode_metrics(struct xt_encoder *e);
 
 /* The in-flight entries that a segment lists. */
 struct xt_listing {

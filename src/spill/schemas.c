@@ -26,6 +26,7 @@
 		name, D9_BOOL                                                                      \
 	}
 
+#define METRIC STRING("name"), NUMBER("metric_id")
 #define POLL_START WORKER, NUMBER("local_queue"), TASK, POOLED("spawn_loc")
 #define PARK                                                                                       \
 	WORKER, NUMBER("local_queue"), NUMBER("cpu_time_ns"),                                      \
@@ -91,6 +92,13 @@ static const struct schema {
 	[XT_MAPPING] = {"XtcMappingEvent",
 			{NUMBER("start"), NUMBER("end"), NUMBER("bias"), STRING("path"),
 			 STRING("build_id")}},
+	[XT_COUNTER_READING] = {"XtcCounterEvent", {METRIC, NUMBER("value")}},
+	[XT_GAUGE_READING] = {"XtcGaugeEvent", {METRIC, {"value", D9_I64}}},
+	[XT_HIST_READING] = {"XtcHistogramEvent",
+			     {METRIC, NUMBER("count"), NUMBER("sum"), NUMBER("max"), NUMBER("p50"),
+			      NUMBER("p99"), STRING("buckets")}},
+	[XT_DIST_READING] = {"XtcDistributionEvent",
+			     {METRIC, NUMBER("count"), {"mean", D9_F64}, {"variance", D9_F64}}},
 	[XT_IN_FLIGHT] = {"XtcInFlightEvent",
 			  {TASK, POOLED("spawn_loc"), NUMBER("since_ns"), NUMBER("spawned_ns"),
 			   WORKER, NUMBER("wait_detail"), STRING("stage"), STRING("wait")}},

@@ -65,6 +65,7 @@ static bool encode(struct workspace *space, struct xt_chunk *scratch, size_t scr
 	xt_list_in_flight(e, &space->listing);
 	xt_encode_metadata(e, space->listing.live_tasks);
 	xt_encode_mappings(e);
+	xt_encode_metrics(e);
 	xt_encode_in_flight(e, &space->listing);
 	for (e->ring = 0; e->ring < e->rings && !e->out.failed; e->ring++)
 		if (xt_view_ring(e->view, e->ring, &ring) && ring.count <= scratch_chunks)

@@ -29,6 +29,8 @@ struct xt_segment_request {
 	bool once;        /* if a file has that name, fail with EEXIST rather than take the next */
 	/* Where its threads' present names can be read, such as "/proc/self"; or NULL. */
 	const char *proc_dir;
+	/* Of another process's metrics, if the caller takes them. NULL: read them now. */
+	const struct xt_sheet *readings;
 
 	d9_sink sink;
 	/* Optional, after the last byte. */

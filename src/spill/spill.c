@@ -113,8 +113,10 @@ static int spill_view(const char *dir, struct xt_segment_request *request, bool 
 	if (fstat(dir_fd, &closing) == 0 && closing.st_ino == opened.st_ino &&
 	    closing.st_dev == opened.st_dev)
 		xt_sys_close(dir_fd);
-	if (code == XTC_OK && has_turn)
+	if (code == XTC_OK && has_turn) {
 		remember(&destinations[slot], result.ns);
+		xt_add(xt_process.spills_missed, result.segment.missed);
+	}
 	if (code == XTC_OK)
 		xt_report_spill(dir, result.name, result.ns);
 	errno = error;

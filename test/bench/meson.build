@@ -21,3 +21,15 @@ benchmark(
   timeout: 120,
   verbose: true,
 )
+
+benchmark(
+  'stats',
+  executable(
+    'bench_stats',
+    'stats.c',
+    link_with: bench_timing,
+    dependencies: [xtc_tail_dep, threads_dep],
+  ),
+  timeout: 120,
+  verbose: true,
+)

@@ -2,6 +2,10 @@ unit_main = static_library('unit_main', 'main.c', dependencies: check_dep)
 
 # Each test_NAME.c is one Check suite, listed with what it links.
 unit_tests = {}
+unit_tests += {
+  'stats_registry': [xtc_tail_dep, threads_dep],
+  'stats_values': [xtc_tail_dep, threads_dep, m_dep],
+}
 if with_tools
   unit_tests += {'salvage': salvage_dep}
 endif

@@ -22,7 +22,7 @@ static struct text amount(const struct metric *row, uint64_t value)
 static void print_counter(const struct metric *row)
 {
 	fputs(amount(row, row->last.count).s, stdout);
-	if (row->readings > 1)
+	if (row->last.count > row->first.count)
 		printf("; up %s in %s",
 		       amount(row, trace_elapsed(row->first.count, row->last.count)).s,
 		       text_duration(row->last.time_ns - row->first.time_ns).s);
@@ -83,7 +83,9 @@ void section_metrics_text(const struct reading *reading, const struct overview *
 		putchar('\n');
 		print_worst_interval(row, indent);
 	}
-	section_more(metrics->rows.count, shown);
+	if (metrics->rows.count > shown)
+		printf("  and %s more, which --json lists\n",
+		       text_count(metrics->rows.count - shown).s);
 }
 
 static json_t *add_point(json_t *object, const struct metric *row, const struct metric_point *point)

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "meter.h"
 #include "record/handoff.h"
 #include "record/sys.h"
 #include "spill/file.h"
@@ -34,6 +35,7 @@ struct writer {
 	size_t bytes;
 	struct xt_view view;
 	struct xt_cursor *cursor;
+	struct meter meter;
 	uint64_t alive_ns;
 	uint64_t drained_ns;
 	uint64_t unread_bytes; /* of its fullest ring, at the last turn */
@@ -237,8 +239,11 @@ static bool drain(struct collector *collector, struct writer *writer, enum occas
 		.close_polls = occasion != ROUTINE,
 		.ended_ns = occasion == WRITER_GONE ? writer->alive_ns : 0,
 		.proc_dir = occasion == WRITER_GONE ? NULL : proc_dir,
+		.readings = &writer->meter.sheet,
 	};
 
+	if (occasion != WRITER_GONE)
+		meter_read(&writer->meter, &writer->view, writer->pid, true);
 	snprintf(proc_dir, sizeof(proc_dir), "/proc/%d", (int)writer->pid);
 	writer->drained_ns = xt_clock_ns(CLOCK_MONOTONIC);
 	if (xt_file_write(collector->dir_fd, collector->mode, &request, &result) != XTC_OK) {
@@ -249,6 +254,7 @@ static bool drain(struct collector *collector, struct writer *writer, enum occas
 		return false;
 	}
 	collector->failed_ns = 0;
+	meter_written(&writer->meter);
 	collector->totals.segments++;
 	collector->totals.records += result.segment.records;
 	collector->totals.lost += result.segment.missed;
@@ -261,7 +267,7 @@ static void finish(struct collector *collector, struct writer *writer, enum occa
 	const struct xt_arena *arena = writer->view.arena;
 	uint64_t records = measure(writer).records;
 
-	if (!records && !writer->cursor->segments)
+	if (!records && !writer->cursor->segments && !xt_view_has_metrics(&writer->view))
 		return;
 	if (!drain(collector, writer, occasion))
 		collector->totals.lost += records;
@@ -285,12 +291,14 @@ static bool tend(struct collector *collector, struct writer *writer, bool *hurry
 		return false;
 	}
 	writer->alive_ns = now;
+	meter_read(&writer->meter, &writer->view, writer->pid, false);
 
 	struct backlog backlog = measure(writer);
 	*hurry |= backlog.bytes - xt_min(backlog.bytes, writer->unread_bytes) >
 		  backlog.ring_bytes / 64;
 	writer->unread_bytes = backlog.bytes;
-	if (backlog.records && now - collector->failed_ns >= RETRY_NS &&
+	if ((backlog.records || writer->meter.unwritten) &&
+	    now - collector->failed_ns >= RETRY_NS &&
 	    (backlog.bytes >= backlog.ring_bytes / 4 || now - writer->drained_ns >= ROUTINE_NS) &&
 	    drain(collector, writer, ROUTINE))
 		writer->unread_bytes = 0;
@@ -308,6 +316,7 @@ static void drop(struct writer **link)
 		close(writer->lock_fd);
 	if (writer->memory)
 		munmap(writer->memory, writer->bytes);
+	meter_close(&writer->meter);
 	free(writer->cursor);
 	free(writer);
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "record/sys.h"
+#include "spill/readings.h"
 
 #define TRIES 16
 #define MAX_FIXED_BYTES (UINT64_C(64) << 20)
@@ -128,6 +129,19 @@ static void fetch_rings(struct image *image)
 	}
 }
 
+/* The writer overwrites a copy of its metrics only after it has made another one current. */
+static void fetch_sheet(const struct image *image)
+{
+	struct xt_arena *arena = (struct xt_arena *)image->view.arena;
+	uint64_t serial = xt_load(arena->sheet_serial), after, at, words;
+
+	if (xt_view_sheet(&image->view, serial, &at, &words) &&
+	    !(fetch_range(image, at, at + words * 8) &&
+	      peek(image, (const void *)&arena->sheet_serial, &after, sizeof(after)) &&
+	      after == serial))
+		xt_store(arena->sheets[serial & 1], 0);
+}
+
 /* The reader's clock is the writer's too, unless a time namespace lies between them. */
 static void find_times(struct image *image)
 {
@@ -190,6 +204,7 @@ static bool fetch_all(struct image *image)
 			 layout->rings_at + xt_view_rings(view) * sizeof(struct xt_ring)))
 		return false;
 	find_times(image);
+	fetch_sheet(image);
 	fetch_rings(image);
 
 	uint64_t table_bytes = xt_view_entries(view) * sizeof(struct xt_entry);

@@ -1,0 +1,116 @@
+/*
+ * xtc-tail: counters, gauges, histograms and distributions, for Prometheus and for the trace.
+ *
+ * Every call is thread-safe. Updates and reads never allocate or read a clock, and are
+ * async-signal-safe; the other calls are not. Given a NULL handle, an update or a destroy does
+ * nothing and a read gives 0. A metric must not be used once it has been destroyed.
+ *
+ * Calls that return int give an XTC_E_* code on failure; xtc_tail_status() has the words for it.
+ */
+#ifndef XTC_STATS_H
+#define XTC_STATS_H
+
+#include "xtc.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct xtc_counter xtc_counter_t;
+typedef struct xtc_gauge xtc_gauge_t;
+typedef struct xtc_hist xtc_hist_t;
+typedef struct xtc_dist xtc_dist_t;
+
+typedef enum xtc_metric_kind {
+	XTC_METRIC_COUNTER = 0,
+	XTC_METRIC_GAUGE = 1,
+	XTC_METRIC_HIST = 2,
+	XTC_METRIC_DIST = 3
+} xtc_metric_kind_t;
+
+/*
+ * These copy `name` and register the metric. On failure they set `*out` to NULL.
+ *
+ * XTC_E_INVAL: an argument is NULL, or the name is empty or clashes with another metric's, as it is
+ * given or as Prometheus would see it. XTC_E_RANGE: the name passes 255 bytes. XTC_E_RESOURCE:
+ * there are 4,096 metrics already. XTC_E_NOMEM.
+ */
+XTC_API int xtc_counter_create(const char *name, xtc_counter_t **out);
+XTC_API int xtc_gauge_create(const char *name, xtc_gauge_t **out);
+XTC_API int xtc_hist_create(const char *name, xtc_hist_t **out);
+XTC_API int xtc_dist_create(const char *name, xtc_dist_t **out);
+
+/* These free the name at once, and never wait for a scrape or a spill. */
+XTC_API void xtc_counter_destroy(xtc_counter_t *counter);
+XTC_API void xtc_gauge_destroy(xtc_gauge_t *gauge);
+XTC_API void xtc_hist_destroy(xtc_hist_t *hist);
+XTC_API void xtc_dist_destroy(xtc_dist_t *dist);
+
+/* A counter only rises, modulo 2^64: a negative amount is ignored. */
+XTC_API void xtc_counter_inc(xtc_counter_t *counter);
+XTC_API void xtc_counter_add(xtc_counter_t *counter, int64_t amount);
+XTC_API uint64_t xtc_counter_read(const xtc_counter_t *counter);
+
+/* A gauge wraps in two's complement. */
+XTC_API void xtc_gauge_set(xtc_gauge_t *gauge, int64_t value);
+XTC_API void xtc_gauge_add(xtc_gauge_t *gauge, int64_t amount);
+XTC_API int64_t xtc_gauge_read(const xtc_gauge_t *gauge);
+
+/* A negative value is recorded as 0. Values above 2^40 share one bucket. */
+XTC_API void xtc_hist_record(xtc_hist_t *hist, int64_t value);
+
+/*
+ * The value of rank ceil(q * count): never below it, and at most 1/16 above it unless it is above
+ * 2^40, where the answer is the maximum. `q` is clamped to 0..1 and NaN is 0. 0 when empty.
+ */
+XTC_API int64_t xtc_hist_quantile(const xtc_hist_t *hist, double q);
+XTC_API uint64_t xtc_hist_count(const xtc_hist_t *hist);
+/* Exact. */
+XTC_API int64_t xtc_hist_max(const xtc_hist_t *hist);
+
+/* NaN and infinities are ignored. Other values are clamped to +-1e140, so that squares fit. */
+XTC_API void xtc_dist_record(xtc_dist_t *dist, double value);
+XTC_API uint64_t xtc_dist_count(const xtc_dist_t *dist);
+/* These are 0 when it is empty. The variance is that of the population. */
+XTC_API double xtc_dist_mean(const xtc_dist_t *dist);
+XTC_API double xtc_dist_variance(const xtc_dist_t *dist);
+XTC_API double xtc_dist_stddev(const xtc_dist_t *dist);
+
+/*
+ * Copies `help` as the help text of a metric of any kind. NULL or "" restores the default, which is
+ * its name. XTC_E_INVAL: `handle` is NULL. XTC_E_RANGE: the text passes 255 bytes.
+ */
+XTC_API int xtc_metrics_describe(void *handle, const char *help);
+
+typedef int (*xtc_metric_visit_fn)(const char *name, xtc_metric_kind_t kind, const void *handle,
+				   void *user);
+
+/*
+ * Calls `fn` for each metric that existed when the call began and still does, until it returns
+ * nonzero. Returns how many calls it made. No lock is held: `fn` may call anything here, and its
+ * name and handle stay readable until it returns, even if the metric is destroyed meanwhile.
+ */
+XTC_API int xtc_metrics_iterate(xtc_metric_visit_fn fn, void *user);
+
+/*
+ * Writes every metric in Prometheus's text format, and returns how many. Raises no SIGPIPE. With
+ * XTC_E_IO, errno is the cause.
+ */
+XTC_API int xtc_metrics_dump_prometheus(int fd);
+
+/* The same into a terminated string, which the caller must free(). `bytes` may be NULL. */
+XTC_API int xtc_metrics_format_prometheus(char **text, size_t *bytes);
+
+/*
+ * Registers the recorder's own metrics, for the life of the process: xtc_tail_poll_ns,
+ * xtc_tail_sched_delay_ns, xtc_tail_lost_events, xtc_tail_spills and xtc_tail_spill_failures. The
+ * two histograms fill while scheduler events are on. A second call does nothing. It fails as
+ * creating them would, and then registers none.
+ */
+XTC_API int xtc_metrics_add_tracer(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

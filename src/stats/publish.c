@@ -1,0 +1,80 @@
+#include "stats/publish.h"
+
+#include <errno.h>
+
+#include "record/arena.h"
+#include "record/sys.h"
+#include "record/writer.h"
+#include "stats/registry.h"
+#include "stats/tracer.h"
+
+/* The most of the arena that one copy may take from the rings. */
+#define ARENA_SHARE 32
+
+struct taking {
+	struct xt_sheet *sheet;
+	uint64_t now_ns;
+};
+
+static bool take_one(const struct xt_metric *metric, void *user)
+{
+	const struct taking *taking = user;
+
+	return xt_sheet_add(taking->sheet, metric, taking->now_ns);
+}
+
+/* Writes the copy that is not current, so that a kill at any moment leaves a whole one. */
+static void write_copy(struct xt_arena *arena, const struct xt_sheet *sheet)
+{
+	uint64_t serial = xt_load(arena->sheet_serial) + 1;
+	uint64_t *room_bytes = &xt_process.sheet_room_bytes[serial & 1];
+	uint64_t at = (xt_load(arena->sheets[serial & 1]) >> 32) * XT_CHUNK_BYTES;
+	uint64_t bytes = sheet->count * 8;
+
+	if (bytes > arena->layout.bytes / ARENA_SHARE)
+		return;
+	if (bytes > *room_bytes) {
+		uint64_t wanted = xt_max(bytes, 2 * *room_bytes);
+
+		if (!(at = xt_arena_claim(arena, &wanted)))
+			return;
+		*room_bytes = wanted;
+	}
+
+	_Atomic uint64_t *words = (void *)((char *)arena + at);
+	/* With the fence in xt_sheet_from_arena(): if it sees these, it sees the last serial. */
+	atomic_thread_fence(memory_order_release);
+	for (size_t i = 0; i < sheet->count; i++)
+		xt_store(words[i], sheet->words[i]);
+	xt_store(arena->sheets[serial & 1], at / XT_CHUNK_BYTES << 32 | sheet->count);
+	xt_release(arena->sheet_serial, serial);
+}
+
+void xt_metrics_take(struct xt_sheet *sheet, uint64_t now_ns)
+{
+	struct xt_arena *arena = xt_process_arena_if_any();
+	bool was_reading = xt_self.reading;
+
+	if (!xt_load(xt_metrics_root.first))
+		return;
+	xt_self.reading = true;
+	xt_tracer_refresh();
+	xt_registry_walk(XT_METRIC_LIVE | XT_METRIC_RETIRED, take_one,
+			 &(struct taking){sheet, now_ns});
+	if (arena && !atomic_exchange(&xt_process.writing_sheet, true)) {
+		write_copy(arena, sheet);
+		xt_release(xt_process.writing_sheet, false);
+	}
+	xt_self.reading = was_reading;
+}
+
+void xt_metrics_publish(void)
+{
+	struct xt_sheet sheet = {0};
+	int saved = errno;
+
+	if (xt_process_arena_if_any())
+		xt_metrics_take(&sheet, xt_clock_ns(CLOCK_MONOTONIC));
+	xt_sheet_free(&sheet);
+	errno = saved;
+}

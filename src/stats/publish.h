@@ -1,0 +1,14 @@
+/* This process's readings, and the copy that it leaves in its arena. Async-signal-safe. */
+#ifndef XT_STATS_PUBLISH_H
+#define XT_STATS_PUBLISH_H
+
+#include "stats/sheet.h"
+
+/* Fills an empty sheet with a reading of every metric, and copies it to the arena if there is one.
+ */
+void xt_metrics_take(struct xt_sheet *sheet, uint64_t now_ns);
+
+/* Only the copy. Preserves errno. */
+void xt_metrics_publish(void);
+
+#endif

@@ -1,0 +1,40 @@
+/*
+ * A sheet is a list of readings, packed into words. It is how metrics reach a segment: from this
+ * process, from the copy that it leaves in its arena, or from its memory by way of procfs.
+ * Async-signal-safe. A sheet's words may be anything, so xt_sheet_next() checks them.
+ */
+#ifndef XT_STATS_SHEET_H
+#define XT_STATS_SHEET_H
+
+#include "stats/reading.h"
+
+/* All zeros is empty. */
+struct xt_sheet {
+	uint64_t *words;
+	size_t count;
+	size_t capacity;
+};
+
+struct xt_reading {
+	uint64_t ns;
+	uint64_t id;
+	xtc_metric_kind_t kind;
+	struct xt_totals totals;
+	char name[XT_NAME_BYTES + 1];
+	uint64_t buckets[XT_BUCKETS];
+};
+
+/* Room for so many more words; false without memory. */
+bool xt_sheet_reserve(struct xt_sheet *sheet, size_t words);
+void xt_sheet_free(struct xt_sheet *sheet);
+
+/*
+ * Adds a reading of a live metric, or the last of one that was destroyed in the minute before: a
+ * program that tidies up before it exits still leaves its values. False without memory.
+ */
+bool xt_sheet_add(struct xt_sheet *sheet, const struct xt_metric *metric, uint64_t now_ns);
+
+/* Unpacks the reading at `*at` and steps past it. False at the end, or at one that is corrupt. */
+bool xt_sheet_next(const struct xt_sheet *sheet, size_t *at, struct xt_reading *reading);
+
+#endif

@@ -1,0 +1,8 @@
+/* The recorder's own metrics. */
+#ifndef XT_STATS_TRACER_H
+#define XT_STATS_TRACER_H
+
+/* Brings them up to date, if they were asked for. Async-signal-safe. */
+void xt_tracer_refresh(void);
+
+#endif

@@ -1,0 +1,135 @@
+/* What a metric's update costs beside one atomic add, and how a counter scales to two threads. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "timing.h"
+#include "xtc_stats.h"
+#include "xtc_tail.h"
+
+#define OPERATIONS 100000
+#define SHARED_OPERATIONS 2000000
+#define LEAST_SPEEDUP 1.8
+#define VALUES 1024
+
+static _Alignas(128) _Atomic uint64_t word;
+static _Alignas(128) int64_t values[VALUES];
+static xtc_counter_t *counter;
+static xtc_gauge_t *gauge;
+static xtc_hist_t *hist;
+static xtc_dist_t *dist;
+
+static void add_atomically(size_t operations)
+{
+	while (operations--)
+		atomic_fetch_add_explicit(&word, 1, memory_order_relaxed);
+}
+
+static void increment(size_t operations)
+{
+	while (operations--)
+		xtc_counter_inc(counter);
+}
+
+static void add_to_gauge(size_t operations)
+{
+	while (operations--)
+		xtc_gauge_add(gauge, 1);
+}
+
+static void record_in_hist(size_t operations)
+{
+	while (operations--)
+		xtc_hist_record(hist, values[operations % VALUES]);
+}
+
+static void record_in_dist(size_t operations)
+{
+	while (operations--)
+		xtc_dist_record(dist, (double)values[operations % VALUES]);
+}
+
+static pthread_barrier_t barrier;
+
+static void *second_thread(void *unused)
+{
+	bench_pin(1);
+	for (pthread_barrier_wait(&barrier);; pthread_barrier_wait(&barrier)) {
+		pthread_barrier_wait(&barrier);
+		increment(SHARED_OPERATIONS);
+	}
+	return unused;
+}
+
+static void increment_in_two(size_t operations)
+{
+	for (size_t done = 0; done < operations; done += 2 * SHARED_OPERATIONS) {
+		pthread_barrier_wait(&barrier);
+		increment(SHARED_OPERATIONS);
+		pthread_barrier_wait(&barrier);
+	}
+}
+
+static void poll_a_task(size_t operations)
+{
+	static xtc_tail_task_t task;
+
+	while (operations--) {
+		xtc_tail_task_wake(&task);
+		xtc_tail_task_run(&task);
+		xtc_tail_task_yield(&task);
+	}
+}
+
+/* The tracer's metrics cannot be taken away again, so the two cases cannot take turns. */
+static void report_tracer(void)
+{
+	static struct bench_case cases[] = {{"without the tracer's metrics", poll_a_task},
+					    {"with them", poll_a_task}};
+
+	xtc_tail_enable(XTC_TAIL_SCHED);
+	bench_measure(&cases[0], 1, OPERATIONS);
+	xtc_metrics_add_tracer();
+	bench_measure(&cases[1], 1, OPERATIONS);
+	bench_report("A wake and a poll", cases, 2);
+}
+
+int main(void)
+{
+	static struct bench_case updates[] = {
+		{"uncontended atomic add", add_atomically},
+		{"xtc_counter_inc", increment, 1.5},
+		{"xtc_gauge_add", add_to_gauge},
+		{"xtc_hist_record", record_in_hist, 3},
+		{"xtc_dist_record", record_in_dist},
+	};
+	static struct bench_case threads[] = {
+		{"one thread", increment},
+		{"two threads", increment_in_two, 1 / LEAST_SPEEDUP},
+	};
+	pthread_t second;
+
+	/* Spread over 30 powers of two, in no order that a branch predictor could use. */
+	for (uint64_t i = 0, noise = 1; i < VALUES; i++) {
+		noise = noise * 6364136223846793005U + 1442695040888963407U;
+		values[i] = (int64_t)(noise >> (34 + (noise >> 20) % 30));
+	}
+	if (xtc_counter_create("counter", &counter) || xtc_gauge_create("gauge", &gauge) ||
+	    xtc_hist_create("hist", &hist) || xtc_dist_create("dist", &dist) ||
+	    pthread_barrier_init(&barrier, NULL, 2) ||
+	    pthread_create(&second, NULL, second_thread, NULL))
+		return EXIT_FAILURE;
+	pthread_barrier_wait(&barrier);
+	bench_pin(0);
+
+	bench_measure(updates, sizeof(updates) / sizeof(*updates), OPERATIONS);
+	bool held = bench_report("An update", updates, sizeof(updates) / sizeof(*updates));
+
+	bench_measure(threads, 2, 2 * SHARED_OPERATIONS);
+	held &= bench_report("An increment of one counter, in wall time", threads, 2);
+	printf("  two threads have %.2fx one thread's rate; the target is %.1fx\n",
+	       bench_median_ns(&threads[0]) / bench_median_ns(&threads[1]), LEAST_SPEEDUP);
+	report_tracer();
+	return held ? EXIT_SUCCESS : EXIT_FAILURE;
+}
