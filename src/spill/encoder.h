@@ -98,7 +98,7 @@ struct xt_encoder {
 	uint32_t ring;
 	uint32_t rings;
 	struct xt_mark ends[XT_MAX_RINGS];
-	struct xt_reading reading;
+	struct xt_metric_reading reading;
 	char text[D9_MAX_TEXT_BYTES];
 	struct d9_out out;
 	struct xt_stack_memory stacks;

@@ -13,7 +13,7 @@ static void put_real(struct xt_encoder *e, double value)
 	d9_put_fixed(&e->out, bits, sizeof(bits));
 }
 
-static void put_histogram(struct xt_encoder *e, const struct xt_reading *reading)
+static void put_histogram(struct xt_encoder *e, const struct xt_metric_reading *reading)
 {
 	struct xt_text text = XT_TEXT(e->text);
 
@@ -33,7 +33,7 @@ static void put_histogram(struct xt_encoder *e, const struct xt_reading *reading
 	d9_put_text(&e->out, 4, text.bytes, text.length);
 }
 
-static void put_reading(struct xt_encoder *e, const struct xt_reading *reading)
+static void put_reading(struct xt_encoder *e, const struct xt_metric_reading *reading)
 {
 	static const enum xt_schema schemas[XT_METRIC_KINDS] = {
 		[XTC_METRIC_COUNTER] = XT_COUNTER_READING,

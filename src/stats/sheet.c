@@ -82,7 +82,7 @@ bool xt_sheet_add(struct xt_sheet *sheet, const struct xt_metric *metric, uint64
 	return true;
 }
 
-bool xt_sheet_next(const struct xt_sheet *sheet, size_t *at, struct xt_reading *reading)
+bool xt_sheet_next(const struct xt_sheet *sheet, size_t *at, struct xt_metric_reading *reading)
 {
 	struct entry entry;
 

@@ -15,7 +15,7 @@ struct xt_sheet {
 	size_t capacity;
 };
 
-struct xt_reading {
+struct xt_metric_reading {
 	uint64_t ns;
 	uint64_t id;
 	xtc_metric_kind_t kind;
@@ -35,6 +35,6 @@ void xt_sheet_free(struct xt_sheet *sheet);
 bool xt_sheet_add(struct xt_sheet *sheet, const struct xt_metric *metric, uint64_t now_ns);
 
 /* Unpacks the reading at `*at` and steps past it. False at the end, or at one that is corrupt. */
-bool xt_sheet_next(const struct xt_sheet *sheet, size_t *at, struct xt_reading *reading);
+bool xt_sheet_next(const struct xt_sheet *sheet, size_t *at, struct xt_metric_reading *reading);
 
 #endif
