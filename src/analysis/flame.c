@@ -125,6 +125,19 @@ static bool passes(struct flame *flame, enum flame_stage stage, bool fits)
 	return fits;
 }
 
+/* Cuts a wait to the window. Returns whether any of the sample is in it. */
+static bool clip(struct flame_sample *sample, const struct filter *filter)
+{
+	uint64_t early_ns = trace_elapsed(sample->time_ns, filter->from_ns);
+
+	if (!sample->duration_ns)
+		return !early_ns && sample->time_ns <= filter->to_ns;
+	sample->duration_ns =
+		trace_elapsed(early_ns, trace_min(sample->duration_ns,
+						  trace_elapsed(sample->time_ns, filter->to_ns)));
+	return sample->duration_ns != 0;
+}
+
 static void on_sample(void *self, const struct trace_sample *sample)
 {
 	struct flame *flame = self;
@@ -132,14 +145,13 @@ static void on_sample(void *self, const struct trace_sample *sample)
 	const struct filter *filter = &options->filter;
 	const struct trace_poll *poll = sample->poll;
 	struct flame_sample held = {sample->stack->names_only, sample->thread_name, sample->time_ns,
-				    poll ? poll->task : 0};
+				    poll ? poll->task : 0, sample->duration_ns};
 
 	*(sample->off_cpu ? &flame->off_cpu : &flame->on_cpu) += 1;
 	flame->off_cpu_in_poll += sample->off_cpu && poll;
 	if (!passes(flame, FLAME_KIND, sample->off_cpu == options->off_cpu) ||
 	    !passes(flame, FLAME_IDLE, !sample->off_cpu || poll || options->idle) ||
-	    !passes(flame, FLAME_TIME,
-		    held.time_ns >= filter->from_ns && held.time_ns <= filter->to_ns) ||
+	    !passes(flame, FLAME_TIME, clip(&held, filter)) ||
 	    !passes(flame, FLAME_WORKER, worker_fits(options, sample->worker)) ||
 	    !passes(flame, FLAME_TASK, !filter->by_task || (poll && poll->task == filter->task)) ||
 	    !passes(flame, FLAME_LOCATION, location_fits(flame, poll)) ||

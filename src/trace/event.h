@@ -110,6 +110,7 @@ struct trace_event {
 	struct segment *segment;
 	size_t offset;
 	struct d9_value *values;
+	const struct record *record;
 };
 
 static inline const struct d9_value *event_slot(const struct trace_event *event,

@@ -230,6 +230,7 @@ void lanes_take_sample(struct model *model, const struct trace_event *event)
 		.tid = event_number(event, SLOT_TID),
 		.worker = event_owning_worker(event),
 		.off_cpu = event_number(event, SLOT_SOURCE) == 1,
+		.duration_ns = event_number(event, SLOT_DURATION),
 		.stack = event_stack(event, event_slot(event, SLOT_STACK)),
 		.addresses = event_resolve(event, event_slot(event, SLOT_STACK)).count,
 		.event = event,

@@ -3,11 +3,6 @@
 
 #define CLOCK_STEP_NS 100000 /* two syncs whose offsets differ by less say the same */
 
-struct metadata {
-	const char *key;
-	char *value; /* not interned: some values differ in every segment */
-};
-
 void process_reset(struct trace_process *process)
 {
 	MAP_FOR (struct metadata, entry, &process->metadata)

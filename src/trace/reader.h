@@ -51,6 +51,17 @@ struct record {
 #define RECORD_NUMBERED (1U << RECORD_TYPE_BITS)
 #define RECORD_OFFSET_SHIFT (RECORD_TYPE_BITS + 1)
 
+struct metadata {
+	const char *key;
+	char *value; /* not interned: some values differ in every segment */
+};
+
+/* The events from this offset on are in that ring's block. */
+struct block_start {
+	size_t offset;
+	uint64_t ring, worker;
+};
+
 struct symbols {
 	struct map by_address; /* -> struct symbol */
 	VEC(struct mapping) mappings;
@@ -67,6 +78,7 @@ struct segment {
 	enum d9_status status; /* D9_END if it is whole */
 	VEC(struct event_type *) types;
 	VEC(struct record) records;
+	VEC(struct block_start) blocks;
 	uint64_t kinds; /* EVENT_BIT()s */
 	uint64_t first_scheduler_ns, last_scheduler_ns, latest_ns;
 	struct symbols symbols;
@@ -107,6 +119,7 @@ struct thread {
 struct gap {
 	struct trace_gap about;
 	uint64_t ring, from_seq, until_seq; /* the records that would fill it, if any could */
+	uint64_t next_seq;                  /* the first record after it */
 	bool poll_survives; /* the block after it restates the poll that was open before it */
 	bool ring_covered;  /* everything up to from_ns is known to be in the trace */
 };
@@ -204,8 +217,8 @@ static inline struct trace_event record_read(struct segment *segment, const stru
 	struct d9_value *values = segment->trace->values;
 
 	d9_read(&segment->decoder, &wire, type->slot_fields, values);
-	return (struct trace_event){segment->process, type,        record->time_ns,
-				    segment,          wire.offset, values};
+	return (struct trace_event){segment->process, type,   record->time_ns, segment,
+				    wire.offset,      values, record};
 }
 
 /* event_types.c, event.c */
@@ -250,6 +263,8 @@ void symbols_free(struct symbols *symbols);
 /* rings.c */
 void rings_filter(struct model *model, struct segment *segment);
 bool rings_filled(const struct model *model, const struct gap *gap);
+/* NULL if it is in none. */
+const struct block_start *event_block(const struct trace_event *event);
 void rings_finish(struct model *model);
 void rings_free(struct model *model);
 

@@ -72,6 +72,7 @@ static void add_gap(struct model *model, struct block *block, enum trace_gap_cau
 		.ring = block->id,
 		.from_seq = highest_seen(block->ring),
 		.until_seq = cause == TRACE_GAP_RESET ? 0 : block->first_seq,
+		.next_seq = block->first_seq,
 		.ring_covered = true,
 	};
 	block->gap = model->gaps.count;
@@ -204,9 +205,31 @@ static void add_off_gap(struct model *model, const struct trace_event *event)
 	struct gap gap = {{model->process, TRACE_GAP_OFF, event_worker(event)},
 			  .ring_covered = true};
 
+	/* A slice of a trace without rings has no other way to say where segments were absent. */
+	if (event_field_number(event, "missing"))
+		gap = (struct gap){{model->process, TRACE_GAP_MISSING, TRACE_NO_WORKER, true}};
 	gap.about.from_ns = event_field_number(event, "from_ns");
 	gap.about.until_ns = event_field_number(event, "until_ns");
 	*VEC_PUSH(model->gaps) = gap;
+}
+
+const struct block_start *event_block(const struct trace_event *event)
+{
+	const struct block_start *blocks = event->segment->blocks.items;
+	const struct event_type *type = event->type;
+	size_t low = 0, high = event->segment->blocks.count;
+
+	if (!high || event->offset < blocks->offset)
+		return NULL;
+	if (!(event->record->place & RECORD_NUMBERED) && type->kind != EVENT_THREAD &&
+	    type->kind != EVENT_GAP && type->slots[SLOT_REPEAT] == EVENT_NO_FIELD &&
+	    type->slots[SLOT_OPEN] == EVENT_NO_FIELD)
+		return NULL; /* added after the last block */
+	while (high - low > 1) {
+		size_t middle = (low + high) / 2;
+		*(blocks[middle].offset <= event->offset ? &low : &high) = middle;
+	}
+	return &blocks[low];
 }
 
 void rings_filter(struct model *model, struct segment *segment)
@@ -222,6 +245,8 @@ void rings_filter(struct model *model, struct segment *segment)
 			struct trace_event event = record_read(segment, record);
 			begin_block(model, &block, &event);
 			until_ns = trace_max(until_ns, block.until_ns);
+			*VEC_PUSH(segment->blocks) =
+				(struct block_start){event.offset, block.id, block.worker};
 		} else if (block.ring && !keep_record(model, &block, segment, record)) {
 			continue;
 		} else if (kind == EVENT_GAP) {

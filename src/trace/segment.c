@@ -20,6 +20,7 @@ void segment_free(struct segment *segment)
 		free(*type);
 	free(segment->types.items);
 	free(segment->records.items);
+	free(segment->blocks.items);
 	free(segment->runs.items);
 	free(segment->bytes.items);
 	symbols_free(&segment->symbols);
@@ -238,7 +239,7 @@ void segment_absorb(struct model *model, struct segment *segment)
 	struct trace_process *process = model->process;
 	bool rings = segment->kinds & EVENT_BIT(EVENT_RING);
 
-	if (rings)
+	if (rings || segment->kinds & EVENT_BIT(EVENT_GAP))
 		rings_filter(model, segment);
 	if (segment->identity.reason) {
 		/* Each of our segments has the in-flight table afresh. */
@@ -256,6 +257,7 @@ void segment_absorb(struct model *model, struct segment *segment)
 
 	segment->about.process = process;
 	segment->about.kinds = segment->kinds;
+	segment->about.damaged = segment->damaged;
 	segment->about.reason =
 		segment->identity.reason ? segment->identity.reason : model->trace->no_text;
 	if (segment->identity.boot_id)

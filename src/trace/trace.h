@@ -173,7 +173,8 @@ struct trace_sample {
 	uint64_t worker; /* or TRACE_NO_WORKER */
 	const char *thread_name;
 	bool off_cpu;
-	size_t addresses; /* the depth as sampled, before inlined functions are expanded */
+	uint64_t duration_ns; /* off-CPU from `time_ns` for so long; 0 if it was not measured */
+	size_t addresses;     /* the depth as sampled, before inlined functions are expanded */
 	const struct trace_stack *stack;
 	const struct trace_poll *poll;   /* the poll that it falls in, not yet ended; or NULL */
 	const struct trace_event *event; /* for further fields */
@@ -202,6 +203,7 @@ struct trace_segment {
 	const char *reason; /* xtc.reason, or "" */
 	uint64_t first_ns, last_ns;
 	uint64_t kinds; /* EVENT_BIT()s of what it holds */
+	bool damaged;   /* cut short or corrupt */
 };
 
 /* Each hook, and what it is given. */

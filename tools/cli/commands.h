@@ -12,6 +12,7 @@
 	X(events) \
 	X(strands) \
 	X(flamegraph) \
+	X(slice) \
 	/* the end */
 /* clang-format on */
 

@@ -84,7 +84,7 @@ static void write_heading(FILE *out, const char *label, const struct flame *flam
 	if (flame->timed)
 		fprintf(out, "%s%s off the CPU, in %s\n", label,
 			text_duration(flame->tree.nodes.items->total.now).s,
-			text_plural(flame->samples, "wait").s);
+			text_plural(flame->samples, "interval").s);
 	else
 		fprintf(out, "%s%s%s\n", label, text_plural(flame->samples, kind).s,
 			flame->options.off_cpu ? " (they count waits, whatever their length)" : "");

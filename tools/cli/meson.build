@@ -22,6 +22,7 @@ cli_sources = files(
   'segment_dir.c',
   'snapshot.c',
   'strands.c',
+  'slice.c',
   'text.c',
   'times.c',
 )
