@@ -91,6 +91,21 @@ void process_add_metadata(struct trace_process *process, const struct trace_even
 		set_metadata(process, event_string(event, &key), d9_value_text(&value));
 }
 
+uint64_t trace_refused_events(const struct trace_event *metadata)
+{
+	const struct d9_value *entries = event_field(metadata, "entries");
+	uint64_t total = 0;
+
+	if (entries->type != D9_STRING_MAP)
+		return 0;
+	struct d9_items items = event_items(metadata, entries);
+	for (struct d9_value key, value;
+	     d9_next_item(&items, &key) && d9_next_item(&items, &value);)
+		if (d9_text_starts(d9_value_text(&key), "xtc.lost."))
+			total += parse_decimal(d9_value_text(&value));
+	return total;
+}
+
 void process_add_live_task(struct trace_process *process, const struct trace_event *event)
 {
 	struct trace_live_task task = {
@@ -116,15 +131,17 @@ static uint64_t wall_offset(const struct trace_clock_sync *sync)
 
 void process_add_sync(struct trace_process *process, uint64_t time_ns, uint64_t unix_ns)
 {
-	struct trace_clock_sync sync = {time_ns, unix_ns};
+	struct trace_clock_sync sync = {time_ns, unix_ns, unix_ns};
 
 	if (!unix_ns)
 		return;
 	if (process->syncs.count) {
-		const struct trace_clock_sync *last =
-			&process->syncs.items[process->syncs.count - 1];
+		struct trace_clock_sync *last = &process->syncs.items[process->syncs.count - 1];
 		uint64_t step = wall_offset(&sync) - wall_offset(last);
-		if (time_ns <= last->time_ns || step + CLOCK_STEP_NS < 2 * CLOCK_STEP_NS)
+		bool same = step + CLOCK_STEP_NS < 2 * CLOCK_STEP_NS;
+		if (same)
+			last->latest_unix_ns = trace_max(last->latest_unix_ns, unix_ns);
+		if (time_ns <= last->time_ns || same)
 			return;
 	}
 	*VEC_PUSH(process->syncs) = sync;
@@ -192,4 +209,21 @@ bool trace_time_ns(const struct trace_process *process, struct trace_time time, 
 	__int128_t sum = (__int128_t)(int64_t)base + time.ns;
 	*time_ns = sum < 0 ? 0 : (uint64_t)sum;
 	return true;
+}
+
+bool trace_time_by_nearest_sync(const struct trace_process *process, uint64_t unix_ns,
+				uint64_t *time_ns)
+{
+	uint64_t nearest_ns = UINT64_MAX;
+
+	VEC_FOR (sync, process->syncs) {
+		uint64_t distance_ns = trace_max(trace_elapsed(unix_ns, sync->unix_ns),
+						 trace_elapsed(sync->latest_unix_ns, unix_ns));
+		if (distance_ns > nearest_ns)
+			continue;
+		nearest_ns = distance_ns;
+		*time_ns = trace_elapsed(trace_elapsed(unix_ns, sync->unix_ns),
+					 sync->time_ns + trace_elapsed(sync->unix_ns, unix_ns));
+	}
+	return process->syncs.count != 0;
 }

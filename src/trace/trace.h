@@ -34,6 +34,7 @@ struct trace_live_task {
 
 struct trace_clock_sync {
 	uint64_t time_ns, unix_ns;
+	uint64_t latest_unix_ns; /* of the last sync that said the same */
 };
 
 /* The totals and the last state are final at `process_end`. */
@@ -292,6 +293,11 @@ int64_t trace_offset_ns(const struct trace_process *process, uint64_t time_ns);
 uint64_t trace_unix_ns(const struct trace_process *process, uint64_t time_ns);
 /* The reverse of both. False for a wall-clock time if the process has no clock sync. */
 bool trace_time_ns(const struct trace_process *process, struct trace_time time, uint64_t *time_ns);
+/* The same for a wall-clock time, by the nearest sync on either side of it. */
+bool trace_time_by_nearest_sync(const struct trace_process *process, uint64_t unix_ns,
+				uint64_t *time_ns);
+/* How many events the recorder had refused by the time of this metadata event. */
+uint64_t trace_refused_events(const struct trace_event *metadata);
 
 static inline uint64_t trace_elapsed(uint64_t from_ns, uint64_t until_ns)
 {

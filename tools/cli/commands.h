@@ -11,6 +11,7 @@
 	X(analyze) \
 	X(events) \
 	X(strands) \
+	X(rank) \
 	X(flamegraph) \
 	X(slice) \
 	/* the end */

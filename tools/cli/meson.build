@@ -10,6 +10,8 @@ cli_sources = files(
   'options.c',
   'output.c',
   'pointing.c',
+  'rank.c',
+  'rank_window.c',
   'reading.c',
   'record.c',
   'section_coverage.c',

@@ -1,0 +1,46 @@
+/*
+ * Gives each nanosecond of poll time in a window to the spans that its task had entered, or to its
+ * spawn location, less the time that the worker was measured off the CPU.
+ */
+#ifndef XT_ANALYSIS_POLL_TIME_H
+#define XT_ANALYSIS_POLL_TIME_H
+
+#include "flame_tree.h"
+#include "span_stacks.h"
+
+/* What else is known of one name, within the window. */
+struct poll_owner {
+	const char *name;
+	uint64_t count;   /* spans, or by location polls */
+	uint64_t tasks;   /* distinct */
+	uint64_t wall_ns; /* from each one's start to its end */
+};
+
+struct poll_time {
+	/* Set beforehand. The window is half open, and may change as the read goes on. */
+	bool by_location;
+	uint64_t from_ns, to_ns;
+
+	/* On-CPU nanoseconds by nesting of names. The root's own weight is in no span. */
+	struct flame_tree tree;
+	VEC(struct poll_owner)
+	owners; /* by intern_id() of the trace's string; unused ones are zeros */
+	uint64_t polls, off_cpu_ns;
+	uint64_t spans, taskless_spans;
+
+	/* Private. */
+	struct span_stacks stacks;
+	VEC(struct timed_lane) lanes; /* by worker index */
+	struct map tasks, off_cpu_until;
+};
+
+ANALYSIS_DECLARE(poll_time);
+
+/* How much of an interval is inside the window. */
+static inline uint64_t poll_time_inside(const struct poll_time *self, uint64_t start_ns,
+					uint64_t end_ns)
+{
+	return trace_elapsed(trace_max(start_ns, self->from_ns), trace_min(end_ns, self->to_ns));
+}
+
+#endif

@@ -1,0 +1,198 @@
+#include "commands.h"
+#include "output.h"
+#include "rank_output.h"
+#include "rank_window.h"
+
+#define ROWS 20
+#define NAME_COLUMNS 80
+
+struct rank_command {
+	struct reading reading;
+	struct rank rank;
+	const char *window, *output;
+};
+
+static json_t *sentences_json(const char *const *sentences, size_t count)
+{
+	json_t *array = json_array();
+
+	for (size_t i = 0; i < count; i++)
+		json_push(array, json_text(sentences[i]));
+	return array;
+}
+
+static json_t *seconds_json(uint64_t ns)
+{
+	return json_number((double)ns / 1e9);
+}
+
+json_t *rank_json(const struct rank *rank)
+{
+	json_t *components = json_array();
+
+	VEC_FOR (component, rank->components) {
+		json_t *evidence =
+			sentences_json(component->evidence.items, component->evidence.count);
+		json_push(components,
+			  JSON_OBJECT({"name", json_text(component->name)},
+				      {"cost", seconds_json(component->self_ns)},
+				      {"share", json_number(component->share)},
+				      {"evidence", json_push(evidence, json_text(rank->run))}));
+	}
+	json_t *rest = JSON_OBJECT(
+		{"cost", seconds_json(rank->unattributed_ns)},
+		{"share", json_number(flame_share(rank->unattributed_ns, rank->on_cpu_ns))});
+	return JSON_OBJECT({"version", json_u64(1)}, {"cost_unit", json_text("poll_seconds")},
+			   {"by", json_text(rank->options.by_location ? "location" : "span")},
+			   {"components", components}, {"unattributed", rest},
+			   {"total_cost", seconds_json(rank->on_cpu_ns)},
+			   {"off_cpu_seconds",
+			    rank->off_cpu_measured ? seconds_json(rank->off_cpu_ns) : json_null()},
+			   {"notes", sentences_json(rank->notes.items, rank->notes.count)});
+}
+
+static void print_row(const struct rank *rank, uint64_t ns, const char *name)
+{
+	printf("  %10.6f  %5.1f%%  %s\n", (double)ns / 1e9, 100 * flame_share(ns, rank->on_cpu_ns),
+	       name);
+}
+
+static void print_ranking(const struct rank_command *command)
+{
+	const struct rank *rank = &command->rank;
+	const struct rank_component *top = rank->components.items;
+	uint64_t others_ns = 0;
+
+	printf("%s of poll time on the CPU", text_duration(rank->on_cpu_ns).s);
+	if (rank->off_cpu_measured)
+		printf(", after taking out %s off it", text_duration(rank->off_cpu_ns).s);
+	printf("\nRun: %s\n", rank->run);
+	VEC_FOR (note, rank->notes)
+		printf("Note: %s\n", *note);
+	printf("\n     seconds   share  %s\n",
+	       rank->options.by_location ? "spawn location" : "span");
+	VEC_FOR (component, rank->components) {
+		if (component - top >= ROWS) {
+			others_ns += component->self_ns;
+			continue;
+		}
+		print_row(rank, component->self_ns,
+			  (rank->options.by_location ? text_label : text_safe)(component->name,
+									       NAME_COLUMNS)
+				  .s);
+		VEC_FOR (line, component->evidence)
+			printf("%24s%s\n", "", *line);
+	}
+	if (rank->components.count > ROWS)
+		print_row(rank, others_ns, "(the others; --json lists them)");
+	print_row(rank, rank->unattributed_ns, "(unattributed)");
+	fputs("\nNext: ", stdout);
+	reading_print_command(&command->reading, rank->samples ? "flamegraph" : "analyze", NULL);
+	if (rank->samples) {
+		fputs(rank->options.by_location ? " --location " : " --span ", stdout);
+		text_write_shell_word(stdout, top->name);
+	}
+	fputs("\nTop bottleneck: ", stdout);
+	text_write(stdout, top->name, strlen(top->name));
+	printf(" (%.1f%%)\n", 100 * top->share);
+}
+
+static bool write_json(const struct rank_command *command, const char *path)
+{
+	struct output output;
+
+	if (!output_open(&output, path, false, &command->reading))
+		return false;
+	json_t *result = rank_json(&command->rank);
+	json_write(output.file, result);
+	fputc('\n', output.file);
+	json_decref(result);
+	return output_close(&output, true);
+}
+
+static void print_refusal(const struct rank_refusal *refusal)
+{
+	fprintf(stderr, "  %s: ", refusal->check);
+	text_write(stderr, refusal->message, strlen(refusal->message));
+	fprintf(stderr, "\n    Fix: %s\n", refusal->fix);
+}
+
+static bool rank_trace(struct rank_command *command)
+{
+	struct rank *rank = &command->rank;
+	struct trace *trace = command->reading.trace;
+	struct rank_refusal window = {0};
+
+	if (command->window)
+		window = rank_window_read(command->window, &rank->options, trace_strings(trace));
+	rank_observe(rank, trace);
+	bool read = reading_run(&command->reading);
+	if (read)
+		rank_finish(rank);
+	if (window.check || rank->refusals.count) {
+		cli_error("no ranking, since it would mislead:");
+		if (window.check)
+			print_refusal(&window);
+		VEC_FOR (refusal, rank->refusals)
+			print_refusal(refusal);
+		return false;
+	}
+	if (!read || (!output_is_stdout(command->output) && !write_json(command, command->output)))
+		return false;
+	if (command->reading.json || (command->output && output_is_stdout(command->output)))
+		return write_json(command, NULL);
+	print_ranking(command);
+	return true;
+}
+
+static int run(int argc, char **argv)
+{
+	struct rank_command command = {0};
+	struct cli_operands paths = cli_parse(&cmd_rank, argc, argv, &command);
+	const struct rank_options *options = &command.rank.options;
+
+	if (command.window && (options->from.given || options->to.given))
+		return cli_usage_error(&cmd_rank, "give --window, or --from and --to, not both");
+	if (command.reading.options.field.name)
+		return cli_usage_error(&cmd_rank, "a ranking is of all spans, so --field does not "
+						  "apply; 'xtc-tail explain' takes it");
+	reading_open(&command.reading, &cmd_rank, paths);
+	bool done = rank_trace(&command);
+	rank_free(&command.rank);
+	trace_close(command.reading.trace);
+	return done ? CLI_OK : CLI_ERROR;
+}
+
+static const char *parse_by(const char *text, void *out)
+{
+	*(bool *)out = strcmp(text, "location") == 0;
+	return *(bool *)out || strcmp(text, "span") == 0 ? NULL : "span or location";
+}
+
+#define AT(member) offsetof(struct rank_command, member)
+
+static const struct cli_option options[] = {
+	{"window", 0, "FILE", cli_parse_text, AT(window), "rank only the window that FILE gives"},
+	{"from", 0, "TIME", cli_parse_time, AT(rank.options.from), "or from TIME"},
+	{"to", 0, "TIME", cli_parse_time, AT(rank.options.to), "and until TIME"},
+	{"by", 0, "WHAT", parse_by, AT(rank.options.by_location), "span (the default) or location"},
+	{"output", 'o', "FILE", cli_parse_text, AT(output), "also write the JSON to FILE"},
+	{.group = reading_options, .offset = AT(reading)},
+	{0},
+};
+
+const struct cli_command cmd_rank = {
+	.name = "rank",
+	.summary = "rank components by their time on the CPU",
+	.usage = "[OPTION]... PATH...",
+	.description =
+		"Gives each nanosecond of poll time to the innermost open span of its task, less\n"
+		"measured off-CPU time. If the trace cannot support a ranking, it lists why and\n"
+		"exits 2. FILE is {\"window\": {\"startNs\": N, \"endNs\": N}} in CLOCK_MONOTONIC, "
+		"or\n"
+		"has startUnixNs and endUnixNs.",
+	.example = "xtc-tail rank trace/ --window load.json --output ranking.json\n"
+		   "xtc-tail rank trace/ --by location",
+	.options = options,
+	.run = run,
+};
