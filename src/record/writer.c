@@ -13,7 +13,7 @@
 /* Until this many rings lie unused, a new thread gets a new one and the dead keep their events. */
 #define SPARED_RINGS 16
 
-_Thread_local struct xt_writer xt_self;
+_Thread_local struct xt_writer xt_self __attribute__((tls_model("initial-exec")));
 
 static pthread_key_t exit_key;
 static bool have_exit_key;
