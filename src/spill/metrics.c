@@ -57,17 +57,11 @@ static void put_reading(struct xt_encoder *e, const struct xt_metric_reading *re
 	}
 }
 
-/* Those later than `after_ns`. Returns the time of the latest. */
-static uint64_t put_sheet(struct xt_encoder *e, const struct xt_sheet *sheet, uint64_t after_ns)
+static void put_sheet(struct xt_encoder *e, const struct xt_sheet *sheet, uint64_t after_ns)
 {
-	uint64_t latest_ns = 0;
-
-	for (size_t at = 0; xt_sheet_next(sheet, &at, &e->reading);) {
+	for (size_t at = 0; xt_sheet_next(sheet, &at, &e->reading);)
 		if (e->reading.ns > after_ns)
 			put_reading(e, &e->reading);
-		latest_ns = xt_max(latest_ns, e->reading.ns);
-	}
-	return latest_ns;
 }
 
 static bool read_process(const struct xt_encoder *e, struct xt_sheet *sheet)
@@ -92,6 +86,9 @@ void xt_encode_metrics(struct xt_encoder *e)
 		xt_metrics_take(&sheet, e->now_ns);
 	else if (given || !read_process(e, &sheet))
 		xt_sheet_from_arena(&sheet, e->view);
-	put_sheet(e, &sheet, given ? put_sheet(e, given, 0) : 0);
+	if (given)
+		put_sheet(e, given, 0);
+	/* The arena's copy is news only where it is later than the caller's own readings. */
+	put_sheet(e, &sheet, given ? given->round_ns : 0);
 	xt_sheet_free(&sheet);
 }

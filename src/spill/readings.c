@@ -81,7 +81,9 @@ bool xt_sheet_from_process(struct xt_sheet *sheet, const struct xt_view *view, i
 		return false;
 	bool whole = fetch_all(sheet, memory_fd, xt_load(root.first), copy, now_ns);
 	munmap(copy, most_bytes);
-	if (!whole)
+	if (whole)
+		sheet->round_ns = now_ns;
+	else
 		sheet->count = before;
 	return whole;
 }

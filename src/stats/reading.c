@@ -126,7 +126,7 @@ int64_t xtc_gauge_read(const xtc_gauge_t *gauge)
 
 int64_t xtc_hist_quantile(const xtc_hist_t *hist, double q)
 {
-	uint64_t buckets[XT_BUCKETS];
+	uint64_t buckets[XT_BUCKETS] = {0};
 	struct xt_totals totals = xt_metric_read((const void *)hist, buckets);
 
 	return (int64_t)xt_quantile(&totals, buckets, q);

@@ -33,8 +33,8 @@ bool xt_sheet_reserve(struct xt_sheet *sheet, size_t words)
 	if (sheet->words && words <= sheet->capacity - sheet->count)
 		return true;
 
-	struct xt_sheet grown = {NULL, sheet->count,
-				 xt_max(2 * (sheet->count + words), LEAST_WORDS)};
+	struct xt_sheet grown = *sheet;
+	grown.capacity = xt_max(2 * (sheet->count + words), LEAST_WORDS);
 	grown.words = xt_sys_map(grown.capacity * 8);
 	if (!grown.words)
 		return false;

@@ -13,6 +13,7 @@ struct xt_sheet {
 	uint64_t *words;
 	size_t count;
 	size_t capacity;
+	uint64_t round_ns; /* when the latest round of readings from another process began */
 };
 
 struct xt_metric_reading {

@@ -1,6 +1,7 @@
 # Each test_NAME.py is one Meson test.
 e2e_tests = [
   'decoding',
+  'metrics',
   'real_traces',
   'timeline',
 ]

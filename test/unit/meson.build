@@ -4,6 +4,7 @@ unit_main = static_library('unit_main', 'main.c', dependencies: check_dep)
 unit_tests = {}
 unit_tests += {
   'stats_registry': [xtc_tail_dep, threads_dep],
+  'stats_segment': xtc_tail_static_dep,
   'stats_values': [xtc_tail_dep, threads_dep, m_dep],
 }
 if with_tools
