@@ -9,8 +9,6 @@
 #include "record/sys.h"
 
 #define TRIES 16
-/* Each kind keeps its own blocks, and a few may be pinned. */
-#define MAX_BLOCKS ((XT_METRIC_KINDS + 1) * XT_MAX_METRICS)
 /* More than the real metrics of any process come to; a list that loops stops here. */
 #define MAX_BYTES (UINT64_C(1) << 30)
 
@@ -53,7 +51,8 @@ static bool fetch_all(struct xt_sheet *sheet, int memory_fd, const struct xt_met
 {
 	uint64_t total_bytes = 0;
 
-	for (int blocks = 0; address && blocks < MAX_BLOCKS && total_bytes < MAX_BYTES; blocks++) {
+	for (int blocks = 0; address && blocks < XT_MAX_BLOCKS && total_bytes < MAX_BYTES;
+	     blocks++) {
 		size_t bytes = fetch_metric(memory_fd, address, copy);
 
 		if (!bytes || (xt_load(copy->state) && !xt_sheet_add(sheet, copy, now_ns)))

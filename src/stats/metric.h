@@ -13,6 +13,8 @@
 
 #define XT_MAX_METRICS 4096
 #define XT_METRIC_KINDS 4
+/* Each kind keeps its own blocks, and some may be pinned. */
+#define XT_MAX_BLOCKS ((XT_METRIC_KINDS + 1) * XT_MAX_METRICS)
 #define XT_MAX_SHARDS 256
 
 /* Two lines, because processors fetch them in pairs. */

@@ -183,7 +183,9 @@ int xt_registry_walk(unsigned states, xt_metric_visitor visit, void *user)
 	bool more = true;
 	int visits = 0;
 
-	for (struct xt_metric *at = first_metric(); at && more; at = xt_acquire(at->next)) {
+	/* Bounded, so that a crash that corrupted the list does not hang the spill after it. */
+	struct xt_metric *at = first_metric();
+	for (int i = 0; at && more && i < XT_MAX_BLOCKS; i++, at = xt_acquire(at->next)) {
 		if (!pin(at, states))
 			continue;
 		if (at->id <= newest) {

@@ -106,6 +106,8 @@ START_TEST(a_list_that_loops_gives_nothing)
 	xt_store(((struct xt_metric *)second)->next, (struct xt_metric *)first);
 	ck_assert(!read_round());
 	ck_assert_uint_eq(given.count, 0);
+	/* The process's own walk ends too. */
+	xt_metrics_publish();
 }
 END_TEST
 
