@@ -1,3 +1,5 @@
 subdir('record')
 subdir('salvage')
+subdir('store')
+subdir('ship')
 subdir('cli')

@@ -37,7 +37,9 @@ static struct segment *read_file(struct trace *trace, struct file *file, size_t 
 {
 	struct segment *segment = segment_new(trace);
 	struct input input;
-	bool usable = input_read(&input, file->path, head_bytes, trace->options.max_segment_bytes);
+	bool usable = file->object.url ? remote_read(trace, file, head_bytes, &input)
+				       : input_read(&input, file->path, head_bytes,
+						    trace->options.max_segment_bytes);
 
 	TAKE_BYTES(segment->bytes, input);
 	file->inflated = input.inflated;
@@ -92,7 +94,8 @@ static void add_parts(struct trace *trace, struct source part, struct trace_proc
 		part.end = next && damaged < MAX_DAMAGED_PARTS ? part.begin + next : size;
 		if (segment->identity.boot_id || !process)
 			part.identity = segment->identity;
-		process = add_source(trace, &part, process);
+		if (part.file->object.selected || selection_takes(trace, segment, &part.identity))
+			process = add_source(trace, &part, process);
 	}
 }
 
@@ -106,7 +109,10 @@ static void add_file(struct trace *trace, struct file *file)
 		segment_scan(segment, segment->bytes.items, segment->bytes.count, true);
 		/* The head will do, unless who else is in the file must be known beforehand. */
 		bool alone = trace->files.count == 1 || trace->options.sample_files;
-		if (!trace->options.process && (segment->identity.boot_id || alone)) {
+		bool chosen = trace->options.process || selection_is_set(trace);
+		if (file->object.selected && !selection_takes_head(trace, file, &segment->identity))
+			return;
+		if ((!chosen || file->object.selected) && (segment->identity.boot_id || alone)) {
 			add_source(trace, &(struct source){file, .identity = segment->identity},
 				   NULL);
 			return;
@@ -203,9 +209,15 @@ bool catalog_build(struct trace *trace)
 {
 	if (!files_find(trace))
 		return false;
-	VEC_FOR (file, trace->files)
-		add_file(trace, *file);
-	if (!trace->processes.count)
+	for (size_t i = 0; i < trace->files.count; i++) {
+		remote_expect_heads(trace, i, HEAD_BYTES);
+		add_file(trace, trace->files.items[i]);
+	}
+	if (!trace->processes.count && !trace->error && selection_is_set(trace))
+		trace->error = intern_format(
+			&trace->strings, "%s: no segment fits the chosen service, host and times",
+			trace->paths[0]);
+	if (!trace->processes.count || trace->store_failed)
 		return false;
 	VEC_FOR (process, trace->processes)
 		VEC_SORT((*process)->sources, source_order);
@@ -301,6 +313,7 @@ static void report_segment(struct trace *trace, const struct source *source, boo
 
 bool catalog_load(struct trace *trace, struct trace_process *process, size_t number)
 {
+	remote_expect_sources(trace, process, number);
 	bool loaded = !process->sources.items[number].end && load_file(trace, process, number);
 	struct source *source = &process->sources.items[number];
 

@@ -33,7 +33,7 @@ static bool first_visit(struct walk *walk, const struct stat *status)
 	return first;
 }
 
-static void add_file(struct trace *trace, const char *path)
+struct file *files_add(struct trace *trace, const char *path)
 {
 	const char *name = intern_text(&trace->strings, path, strlen(path));
 
@@ -42,6 +42,7 @@ static void add_file(struct trace *trace, const char *path)
 	file->path = name;
 	file->serial = trace->files.count;
 	*VEC_PUSH(trace->files) = file;
+	return file;
 }
 
 static void visit(struct walk *walk, FTSENT *entry)
@@ -66,7 +67,7 @@ static void visit(struct walk *walk, FTSENT *entry)
 		if (!named && entry->fts_info != FTS_F)
 			files_report(walk->trace, entry->fts_path, true, "not a regular file");
 		else if (first_visit(walk, entry->fts_statp))
-			add_file(walk->trace, entry->fts_path);
+			files_add(walk->trace, entry->fts_path);
 		break;
 	case FTS_SL:
 	case FTS_SLNONE:
@@ -90,6 +91,8 @@ static void walk_paths(void *argument)
 
 	for (size_t i = 0; i < walk->trace->path_count; i++) {
 		char *const root[] = {walk->trace->paths[i], NULL};
+		if (remote_claims(walk->trace, root[0]))
+			continue;
 		walk->tree = fts_open(root, FTS_LOGICAL | FTS_NOCHDIR, by_name);
 		if (!walk->tree)
 			mem_exhausted();
@@ -107,7 +110,7 @@ bool files_find(struct trace *trace)
 
 	/* A mistyped path must not pass for a trace with less in it. */
 	for (size_t i = 0; i < trace->path_count; i++)
-		if (stat(trace->paths[i], &status) < 0) {
+		if (!remote_claims(trace, trace->paths[i]) && stat(trace->paths[i], &status) < 0) {
 			trace->error = intern_format(&trace->strings, "%s: %s", trace->paths[i],
 						     strerror(errno));
 			return false;
@@ -118,5 +121,5 @@ bool files_find(struct trace *trace)
 	map_free(&walk.visited);
 	if (!finished)
 		mem_exhausted();
-	return true;
+	return remote_find(trace);
 }

@@ -267,10 +267,15 @@ static void read_guarded(void *reading)
 
 bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes)
 {
-	struct reading r = {.input = input, .head_bytes = head_bytes, .max_bytes = max_bytes};
+	return input_read_fd(input, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
+			     head_bytes, max_bytes);
+}
+
+bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes)
+{
+	struct reading r = {input, fd, .head_bytes = head_bytes, .max_bytes = max_bytes};
 
 	*input = (struct input){0};
-	r.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 	if (!mem_guard(read_guarded, &r)) {
 		input->fault[0] = '\0';
 		fault(&r, "out of memory after %zu bytes", input->bytes.count);

@@ -16,5 +16,7 @@ struct input {
 
 /* Reads about `head_bytes`, or everything if that is 0. Returns whether the bytes are usable. */
 bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes);
+/* The same from a descriptor, which it closes. */
+bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes);
 
 #endif

@@ -13,6 +13,7 @@ trace_dep = declare_dependency(
     'merge.c',
     'model.c',
     'process.c',
+    'remote.c',
     'rewrite.c',
     'rings.c',
     'segment.c',

@@ -2,6 +2,7 @@
  * Private to the reader.
  *
  *	catalog.c   paths -> sources, grouped by process and put in order
+ *	remote.c    an object in a store -> bytes
  *	input.c     a file -> bytes
  *	segment.c   bytes -> records, which are the time and place of each event
  *	rings.c     drops what an earlier segment held, and finds gaps
@@ -20,7 +21,7 @@
 
 /* What the start of a segment says about it. Strings are interned, or NULL. */
 struct identity {
-	const char *boot_id, *service, *reason;
+	const char *boot_id, *service, *host, *reason;
 	uint64_t pid;
 	uint64_t time_ns; /* of its first event in file order; it orders a process's segments */
 	uint64_t unix_ns;
@@ -31,6 +32,7 @@ struct file {
 	VEC(uint8_t) bytes; /* kept for a pipe, and for the latest file of several segments */
 	bool once, inflated, reported;
 	size_t serial;
+	struct trace_object object; /* its `url` is NULL for a local file */
 };
 
 /* One segment's place: a file, or part of one that was joined from several. */
@@ -172,7 +174,7 @@ struct trace {
 	size_t path_count;
 	struct trace_inputs inputs;
 	const char *error;
-	bool listed, stopped, needs_origin, rehearsing;
+	bool listed, stopped, needs_origin, rehearsing, store_failed;
 	size_t sources_done, source_count, worker_count;
 
 	struct interner strings, frames, stacks;
@@ -229,7 +231,24 @@ uint64_t event_hash(const struct trace_event *event);
 
 /* files.c */
 bool files_find(struct trace *trace);
+struct file *files_add(struct trace *trace, const char *path);
 void files_report(struct trace *trace, const char *path, bool skipped, const char *message);
+
+/* remote.c */
+struct input;
+bool remote_claims(const struct trace *trace, const char *path);
+bool remote_find(struct trace *trace);
+/* Say what is about to be read: the heads of files, or a process's sources and those after. */
+void remote_expect_heads(struct trace *trace, size_t first, size_t head_bytes);
+void remote_expect_sources(struct trace *trace, const struct trace_process *process, size_t number);
+/* As input_read(). */
+bool remote_read(struct trace *trace, struct file *file, size_t head_bytes, struct input *input);
+bool selection_is_set(const struct trace *trace);
+/* For an object that its name selected; and for a segment that has been scanned whole. */
+bool selection_takes_head(const struct trace *trace, const struct file *file,
+			  const struct identity *identity);
+bool selection_takes(const struct trace *trace, const struct segment *segment,
+		     const struct identity *identity);
 
 /* catalog.c */
 bool catalog_build(struct trace *trace);

@@ -58,6 +58,8 @@ static struct identity identity_in(const struct trace_event *metadata)
 			identity.boot_id = event_string(metadata, &value);
 		else if (d9_text_is(name, "service"))
 			identity.service = event_string(metadata, &value);
+		else if (d9_text_is(name, "host"))
+			identity.host = event_string(metadata, &value);
 		else if (d9_text_is(name, "xtc.reason"))
 			identity.reason = event_string(metadata, &value);
 		else if (d9_text_is(name, "xtc.pid"))
@@ -108,6 +110,7 @@ static size_t identify(struct segment *segment)
 			       : 0;
 	found.unix_ns = known->unix_ns;
 	found.service = found.service ? found.service : known->service;
+	found.host = found.host ? found.host : known->host;
 	*known = found;
 	return 0;
 }

@@ -46,6 +46,8 @@ void trace_close(struct trace *trace)
 		return;
 	drop_listeners(trace);
 	drop_model(trace);
+	if (trace->options.store)
+		trace->options.store->destroy(trace->options.store);
 	catalog_free(trace);
 	interner_free(&trace->strings);
 	interner_free(&trace->frames);
@@ -216,7 +218,7 @@ bool trace_read(struct trace *trace)
 	drop_listeners(trace);
 	if (!enough_memory)
 		trace->error = "out of memory";
-	return enough_memory && trace->inputs.processes.count;
+	return enough_memory && !trace->store_failed && trace->inputs.processes.count;
 }
 
 void trace_stop(struct trace *trace)

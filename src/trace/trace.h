@@ -22,6 +22,7 @@
 #include "event.h"
 #include "intern.h"
 #include "mem.h"
+#include "store.h"
 
 #define TRACE_DEFAULT_MAX_SEGMENT_BYTES (4ULL << 30)
 
@@ -250,6 +251,8 @@ struct trace_options {
 	struct trace_field field;   /* sets trace_span.matches */
 	uint64_t sample_files;      /* only so many files, evenly spaced; 0 for all */
 	uint64_t max_segment_bytes; /* 0 for the default */
+	struct trace_selection selection;
+	struct trace_store *store; /* for the paths that it claims; trace_close() destroys it */
 	/* After each segment is loaded. */
 	void (*progress)(size_t done, size_t total);
 };

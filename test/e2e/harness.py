@@ -14,8 +14,9 @@ XTC_TAIL = BUILD / "tools" / "cli" / "xtc-tail"
 
 
 def clean_env(**extra):
-    """The environment without the developer's own recorder settings."""
-    env = {key: value for key, value in os.environ.items() if not key.startswith("XTC_TAIL_")}
+    """The environment without the developer's own recorder, AWS and proxy settings."""
+    env = {key: value for key, value in os.environ.items()
+           if not key.startswith(("XTC_TAIL_", "AWS_")) and not key.lower().endswith("_proxy")}
     return env | {key: str(value) for key, value in extra.items()}
 
 

@@ -2,7 +2,10 @@
 e2e_tests = [
   'decoding',
   'metrics',
+  'fleet',
   'real_traces',
+  'ship',
+  'ship_remote',
   'timeline',
 ]
 

@@ -9,6 +9,7 @@ unit_tests += {
 }
 if with_tools
   unit_tests += {'salvage': salvage_dep}
+  unit_tests += {'store': [store_dep, declare_dependency(sources: '../../tools/cli/text.c')]}
 endif
 
 foreach name, deps : unit_tests

@@ -62,6 +62,7 @@ void cli_print_help(const struct cli_command *command);
 /* One line on stderr, made safe for a terminal. The errors return CLI_ERROR. */
 CLI_PRINTF(1) int cli_error(const char *format, ...);
 CLI_PRINTF(1) void cli_warn(const char *format, ...);
+CLI_PRINTF(1) void cli_note(const char *format, ...);
 CLI_PRINTF(2) int cli_usage_error(const struct cli_command *command, const char *format, ...);
 
 /* Flushes stdout and exits, with CLI_ERROR if the output could not be written. */

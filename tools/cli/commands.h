@@ -8,6 +8,7 @@
 #define CLI_COMMANDS(X) \
 	X(record) \
 	X(snapshot) \
+	X(ship) \
 	X(analyze) \
 	X(events) \
 	X(strands) \

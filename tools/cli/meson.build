@@ -21,6 +21,7 @@ cli_sources = files(
   'section_stacks.c',
   'section_tasks.c',
   'sections.c',
+  'ship.c',
   'segment_dir.c',
   'snapshot.c',
   'strands.c',
@@ -30,6 +31,7 @@ cli_sources = files(
 )
 cli_deps = [analysis_dep, m_dep, zlib_dep, jansson_dep, record_dep]
 cli_deps += salvage_dep
+cli_deps += [ship_dep, store_dep]
 
 xtc_tail_exe = executable(
   'xtc-tail',

@@ -38,6 +38,15 @@ void cli_warn(const char *format, ...)
 	va_end(args);
 }
 
+void cli_note(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	say("", format, args);
+	va_end(args);
+}
+
 int cli_usage_error(const struct cli_command *command, const char *format, ...)
 {
 	va_list args;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "../store/fleet.h"
 #include "analysis/stack_groups.h"
 
 #define MAX_WARNINGS 20
@@ -15,6 +16,16 @@ const struct cli_option reading_options[] = {
 	 "only the processes with this pid, service or boot_id"},
 	{"field", 0, "NAME=VALUE", cli_parse_field, AT(options.field),
 	 "find the spans and events that have this field"},
+	{"service", 0, "NAME", cli_parse_text, AT(options.selection.service),
+	 "only the segments of this service"},
+	{"host", 0, "NAME", cli_parse_text, AT(options.selection.host),
+	 "only the segments from this host"},
+	{"since", 0, "TIME", cli_parse_moment, AT(options.selection.since_unix_ns),
+	 "only segments that end after: RFC 3339, or 2h (ago)"},
+	{"until", 0, "TIME", cli_parse_moment, AT(options.selection.until_unix_ns),
+	 "only segments that begin before"},
+	{"endpoint-url", 0, "URL", cli_parse_text, AT(endpoint_url),
+	 "the server of s3:// paths, if it is not AWS"},
 	{"sample", 0, "N", cli_parse_count, AT(options.sample_files),
 	 "read only N of the files, evenly spaced"},
 	{"max-segment", 0, "SIZE", cli_parse_bytes, AT(options.max_segment_bytes),
@@ -54,6 +65,10 @@ void reading_open(struct reading *reading, const struct cli_command *command,
 		cli_exit(cli_usage_error(command, "no trace given: name a file or a directory"));
 	if (isatty(STDERR_FILENO) && !reading->streams)
 		reading->options.progress = show_progress;
+	const struct trace_selection *wanted = &reading->options.selection;
+	if (wanted->until_unix_ns && wanted->since_unix_ns > wanted->until_unix_ns)
+		cli_exit(cli_usage_error(command, "--since is later than --until"));
+	reading->options.store = fleet_new(reading->endpoint_url);
 	reading->paths = paths;
 	reading->trace = trace_open(paths.items, paths.count, &reading->options);
 }
@@ -87,6 +102,20 @@ static bool several_processes(const struct reading *reading)
 	return trace_inputs(reading->trace)->processes.count > 1;
 }
 
+static void print_option(const char *name, const char *value)
+{
+	if (!value)
+		return;
+	printf(" --%s ", name);
+	text_write_shell_word(stdout, value);
+}
+
+static void print_moment(const char *name, uint64_t unix_ns)
+{
+	if (unix_ns)
+		print_option(name, text_wall_time(unix_ns).s);
+}
+
 void reading_print_command(const struct reading *reading, const char *command,
 			   const struct trace_process *process)
 {
@@ -98,10 +127,12 @@ void reading_print_command(const struct reading *reading, const char *command,
 		fputs(reading->paths.items[i][0] == '-' ? " ./" : " ", stdout);
 		text_write_shell_word(stdout, reading->paths.items[i]);
 	}
-	if (chosen) {
-		fputs(" --process ", stdout);
-		text_write_shell_word(stdout, chosen);
-	}
+	print_option("endpoint-url", reading->endpoint_url);
+	print_option("service", reading->options.selection.service);
+	print_option("host", reading->options.selection.host);
+	print_moment("since", reading->options.selection.since_unix_ns);
+	print_moment("until", reading->options.selection.until_unix_ns);
+	print_option("process", chosen);
 }
 
 struct text text_offset(const struct trace_process *process, uint64_t time_ns)

@@ -9,6 +9,7 @@
 struct reading {
 	struct trace_options options;
 	bool json;
+	const char *endpoint_url;
 	bool streams; /* results are printed during the read, so progress would get in their way */
 
 	struct cli_operands paths;
@@ -16,11 +17,12 @@ struct reading {
 	size_t problems_shown;
 };
 
-/* A group for struct cli_option: --json, --process, --field, --sample and --max-segment. */
+/* A group for struct cli_option: --json, --process, --field, --service and the rest. */
 extern const struct cli_option reading_options[];
 
-cli_parse_fn cli_parse_time;  /* struct trace_time: milliseconds, or RFC 3339 */
-cli_parse_fn cli_parse_field; /* struct trace_field: NAME=VALUE */
+cli_parse_fn cli_parse_time;   /* struct trace_time: milliseconds, or RFC 3339 */
+cli_parse_fn cli_parse_moment; /* uint64_t ns since 1970: RFC 3339, a date, or how long ago */
+cli_parse_fn cli_parse_field;  /* struct trace_field: NAME=VALUE */
 
 /* Sets reading->trace, which the caller closes. Exits if there are no paths. */
 void reading_open(struct reading *reading, const struct cli_command *command,

@@ -3,6 +3,8 @@
 #include <time.h>
 
 #include "reading.h"
+#include "record/parse.h"
+#include "record/sys.h"
 
 #define NS_PER_SECOND 1000000000LL
 
@@ -68,5 +70,24 @@ const char *cli_parse_time(const char *text, void *out)
 	time->wall = !parse_milliseconds(text, &time->ns);
 	if (time->wall && !parse_rfc3339(text, &time->ns))
 		return "milliseconds, or a time with its zone such as 2026-06-15T22:52:25.5Z";
+	return NULL;
+}
+
+const char *cli_parse_moment(const char *text, void *out)
+{
+	uint64_t now_ns = xt_clock_ns(CLOCK_REALTIME), ago_ns;
+	char midnight[sizeof("2026-01-01T00:00:00Z")];
+	int64_t ns;
+
+	if (strlen(text) == strlen("2026-01-01") && text[strlen("2026")] == '-')
+		sprintf(midnight, "%.10sT00:00:00Z", text);
+	else
+		midnight[0] = '\0';
+	if (parse_rfc3339(text, &ns) || parse_rfc3339(midnight, &ns))
+		*(uint64_t *)out = trace_max((uint64_t)ns, 1);
+	else if (xt_parse_duration(text + (*text == '-'), &ago_ns))
+		*(uint64_t *)out = trace_max(trace_elapsed(ago_ns, now_ns), 1);
+	else
+		return "a time such as 2026-06-15T22:52:25Z, a date, or an age such as 2h";
 	return NULL;
 }

@@ -1,0 +1,230 @@
+/* AWS settings as people write them, the addresses that they lead to, and keys. No network. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../../tools/store/key.h"
+#include "../../tools/store/s3.h"
+#include "unit.h"
+
+#define KEYS "aws_access_key_id = ID\naws_secret_access_key = a/b+c=#d\n"
+#define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))
+
+static struct s3 s3;
+static struct failure failure;
+
+static void set_file(const char *variable, const char *bytes, size_t size)
+{
+	FILE *file = tmpfile();
+	char path[64];
+
+	ck_assert(file && fwrite(bytes, 1, size, file) == size && fflush(file) == 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", dup(fileno(file)));
+	fclose(file);
+	setenv(variable, path, 1);
+}
+
+static void set_files(const char *credentials, const char *config)
+{
+	set_file("AWS_SHARED_CREDENTIALS_FILE", credentials, strlen(credentials));
+	set_file("AWS_CONFIG_FILE", config, strlen(config));
+}
+
+static void setup(void)
+{
+	clearenv();
+	s3 = (struct s3){0};
+}
+
+static void teardown(void)
+{
+	s3_close(&s3);
+}
+
+static void expect_keys(const char *key_id, const char *secret, const char *token)
+{
+	ck_assert_msg(s3_open(&s3, "s3://b", &failure), "%s", failure.text);
+	ck_assert_str_eq(s3.aws.key_id, key_id);
+	ck_assert_str_eq(s3.aws.secret, secret);
+	ck_assert_pstr_eq(s3.aws.token, token);
+}
+
+static const char *const spellings[] = {
+	"[default]\n" KEYS,
+	"\xef\xbb\xbf[default]\r\naws_access_key_id=ID\r\naws_secret_access_key=a/b+c=#d",
+	"[default]\raws_access_key_id: ID\raws_secret_access_key: a/b+c=#d\r",
+	"# mine\n\n [ default ] ; this\n\tAWS_ACCESS_KEY_ID = \"ID\" # new\n"
+	"\taws_secret_access_key\xc2\xa0= 'a/b+c=#d'  \n",
+	"[other]\naws_session_token = T\n[default]\n" KEYS "[last]\naws_access_key_id = NO\n",
+	"[default]\naws_session_token =\n  aws_access_key_id = ID\n" KEYS,
+	"[default]\n" KEYS "s3 =\n  aws_access_key_id = NO\n",
+};
+
+START_TEST(credentials_are_read_however_they_were_saved)
+{
+	set_files(spellings[_i], "");
+	expect_keys("ID", "a/b+c=#d", NULL);
+}
+END_TEST
+
+START_TEST(utf16_is_read)
+{
+	const char *text = "[default]\n" KEYS;
+	char wide[256] = "\xff\xfe";
+
+	for (size_t i = 0; text[i]; i++)
+		wide[2 + 2 * i] = text[i];
+	set_files("", "");
+	set_file("AWS_SHARED_CREDENTIALS_FILE", wide, 2 + 2 * strlen(text));
+	expect_keys("ID", "a/b+c=#d", NULL);
+}
+END_TEST
+
+START_TEST(variables_win_and_take_no_token_from_a_file)
+{
+	set_files("[default]\n" KEYS "aws_session_token = T\n", "[default]\nregion = eu-west-1\n");
+	setenv("AWS_ACCESS_KEY_ID", " \"MINE\"\r", 1);
+	setenv("AWS_SECRET_ACCESS_KEY", "secret\n", 1);
+	expect_keys("MINE", "secret", NULL);
+	ck_assert_str_eq(s3.aws.region, "eu-west-1");
+}
+END_TEST
+
+START_TEST(a_profile_joins_both_files)
+{
+	set_files("[default]\n" KEYS "[ops]\naws_access_key_id=OPS\naws_secret_access_key=S\n"
+		  "aws_session_token=T\n",
+		  "[default]\nregion=no\n[profile ops]\ns3 =\n  region = no\nregion=eu-north-1\n"
+		  "endpoint_url = http://127.0.0.1:9000/\n");
+	setenv("AWS_PROFILE", "ops", 1);
+	expect_keys("OPS", "S", "T");
+	ck_assert_str_eq(s3.aws.region, "eu-north-1");
+	ck_assert_str_eq(s3.base_url, "http://127.0.0.1:9000/b");
+}
+END_TEST
+
+static const struct {
+	const char *credentials, *variable, *value, *message;
+} mistakes[] = {
+	{"", "X", "", "no AWS credentials"},
+	{KEYS, "X", "", "line 1 comes before any [profile]"},
+	{"[default\n" KEYS, "X", "", "line 1 lacks its ]"},
+	{"[default]\n\nhunter2\n", "X", "", "line 3 is not NAME = VALUE"},
+	{"[default]\naws_access_key_id = ID\n", "X", "", "no secret access key"},
+	{"[default]\n" KEYS "role_arn = x\n", "X", "", "uses role_arn, which is not supported"},
+	{"[default]\n" KEYS, "AWS_PROFILE", "typo", "there is no profile 'typo'"},
+	{"[default]\n" KEYS, "AWS_SECRET_ACCESS_KEY", "hunter2", "no access key id"},
+	{"[default]\n" KEYS, "AWS_REGION", "example.com/", "the region should be"},
+	{"[default]\n" KEYS, "AWS_ENDPOINT_URL", "127.0.0.1:9000", "the endpoint should be"},
+	{"[default]\n" KEYS, "AWS_ENDPOINT_URL", "http://a:hunter2@h", "the endpoint should be"},
+	{"[default]\n" KEYS "aws_session_token = hunter2\x01x\n", "X", "", "control character"},
+};
+
+START_TEST(a_mistake_is_named_without_its_secret)
+{
+	set_files(mistakes[_i].credentials, "");
+	setenv(mistakes[_i].variable, mistakes[_i].value, 1);
+	ck_assert(!s3_open(&s3, "s3://b", &failure));
+	ck_assert_msg(strstr(failure.text, mistakes[_i].message), "%s", failure.text);
+	ck_assert(!strstr(failure.text, "hunter2"));
+}
+END_TEST
+
+static const struct {
+	const char *url, *region, *base_url, *path;
+} addresses[] = {
+	{"s3://traces", "", "https://traces.s3.us-east-1.amazonaws.com", ""},
+	{"s3://a.b/x/y/", "eu-west-1", "https://s3.eu-west-1.amazonaws.com/a.b", "x/y"},
+	{"S3://traces//x", "cn-north-1", "https://traces.s3.cn-north-1.amazonaws.com.cn", "x"},
+};
+
+START_TEST(the_default_address_follows_bucket_and_region)
+{
+	set_files("[default]\n" KEYS, "");
+	setenv("AWS_DEFAULT_REGION", addresses[_i].region, 1);
+	ck_assert(s3_open(&s3, addresses[_i].url, &failure));
+	ck_assert_str_eq(s3.base_url, addresses[_i].base_url);
+	ck_assert_str_eq(s3.path, addresses[_i].path);
+}
+END_TEST
+
+START_TEST(a_password_is_never_taken_for_a_host)
+{
+	ck_assert(http_is_url("https://me:pass@[::1]:8443/in?a=@b"));
+	ck_assert(!http_is_url("https://me:pa/ss@host/in"));
+	ck_assert(!http_is_url("https://me:pa?ss@host/in"));
+	ck_assert(!http_is_url("https://me:pa#ss@host/in"));
+	ck_assert(!http_is_url("https:///in"));
+}
+END_TEST
+
+static unsigned chance(unsigned below)
+{
+	static uint64_t state = 7;
+
+	state = state * 6364136223846793005U + 1442695040888963407U;
+	return (unsigned)(state >> 33) % below;
+}
+
+static const char *const services[] = {"a", "a-b", "a.b", "a/b", "a0", "ab", "~", "\xc3\xa9", ".x"};
+
+static uint64_t some_time(void)
+{
+	return 1800000000 + chance(3 * 86400);
+}
+
+static char *some_key(void)
+{
+	const char *service = services[chance(COUNT(services))];
+	struct key key = {key_value(service, strlen(service)), {"h"}, {"b"}, some_time()};
+
+	return key_format(&key, chance(3) ? KEY_V1 : KEY_V0);
+}
+
+START_TEST(a_leap_passes_no_key_that_matches)
+{
+	char *keys[400];
+	size_t leaps = 0, matches = 0;
+
+	for (int i = 0; i < COUNT(keys); i++)
+		keys[i] = some_key();
+	for (int round = 0; round < 50; round++) {
+		struct key_filter filter = {chance(4) ? services[chance(COUNT(services))] : NULL,
+					    NULL, chance(4) ? some_time() : 0,
+					    chance(4) ? some_time() : 0};
+		for (int from = 0; from < COUNT(keys); from++) {
+			char *after = key_skip(keys[from], &filter);
+			matches += key_match(keys[from], &filter) == KEY_MATCHES;
+			leaps += after != NULL;
+			if (after && strcmp(after, keys[from]) <= 0)
+				ck_abort_msg("%s leads back to %s", keys[from], after);
+			for (int i = 0; after && i < COUNT(keys); i++)
+				if (strcmp(keys[i], keys[from]) > 0 &&
+				    strcmp(keys[i], after) <= 0 &&
+				    key_match(keys[i], &filter) != KEY_DIFFERS)
+					ck_abort_msg("%s to %s passes %s", keys[from], after,
+						     keys[i]);
+			free(after);
+		}
+	}
+	ck_assert(leaps > 1000 && matches > 1000);
+	for (int i = 0; i < COUNT(keys); i++)
+		free(keys[i]);
+}
+END_TEST
+
+void unit_add_tests(TCase *tests)
+{
+	tcase_add_checked_fixture(tests, setup, teardown);
+	tcase_add_loop_test(tests, credentials_are_read_however_they_were_saved, 0,
+			    COUNT(spellings));
+	tcase_add_test(tests, utf16_is_read);
+	tcase_add_test(tests, variables_win_and_take_no_token_from_a_file);
+	tcase_add_test(tests, a_profile_joins_both_files);
+	tcase_add_loop_test(tests, a_mistake_is_named_without_its_secret, 0, COUNT(mistakes));
+	tcase_add_loop_test(tests, the_default_address_follows_bucket_and_region, 0,
+			    COUNT(addresses));
+	tcase_add_test(tests, a_password_is_never_taken_for_a_host);
+	tcase_add_test(tests, a_leap_passes_no_key_that_matches);
+}

@@ -1,0 +1,77 @@
+#include "arenas.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../salvage/salvage.h"
+#include "../store/str.h"
+#include "cli.h"
+#include "spool.h"
+
+void arenas_begin(struct arenas *arenas)
+{
+	map_free(&arenas->reported_before);
+	arenas->reported_before = arenas->reported;
+	arenas->reported = (struct map){0};
+	arenas->alive = arenas->failed = 0;
+}
+
+void arenas_free(struct arenas *arenas)
+{
+	map_free(&arenas->reported);
+	map_free(&arenas->reported_before);
+}
+
+/* A trouble is logged once for as long as it lasts. */
+static bool is_news(struct arenas *arenas, const char *name)
+{
+	uint64_t key = hash_bytes(0, name, strlen(name));
+	bool news = !map_find(&arenas->reported_before, key) && !map_find(&arenas->reported, key);
+
+	MAP_GET(&arenas->reported, key, bool);
+	return news;
+}
+
+static void salvage_one(struct arenas *arenas, const char *path, int dir_fd, const char *name,
+			int spool_fd)
+{
+	struct salvage_result result;
+	enum salvage_outcome outcome = salvage_arena(dir_fd, name, spool_fd, &result);
+
+	arenas->alive += outcome == SALVAGE_ALIVE;
+	arenas->failed += outcome == SALVAGE_FAILED;
+	arenas->salvaged += outcome == SALVAGE_WRITTEN;
+	if (outcome == SALVAGE_WRITTEN)
+		cli_note("the writer of %s/%s died; salvaged as %s", path, name, result.name);
+	if (outcome == SALVAGE_FAILED && is_news(arenas, name))
+		cli_warn("%s/%s: %s", path, name, result.why);
+	if (outcome != SALVAGE_CORRUPT)
+		return;
+	char *aside = str_format("%s" SPOOL_CORRUPT, name);
+	if (renameat(dir_fd, name, dir_fd, aside) == 0)
+		cli_warn("%s/%s: %s; set aside as %s", path, name, result.why, aside);
+	else if (is_news(arenas, name))
+		cli_warn("%s/%s: %s; left where it is", path, name, result.why);
+	free(aside);
+}
+
+void arenas_salvage(struct arenas *arenas, const char *path, int spool_fd)
+{
+	DIR *dir = opendir(path);
+	int error = errno;
+
+	if (!dir) {
+		arenas->failed += error != ENOENT;
+		if (is_news(arenas, path))
+			cli_warn("cannot look for arena files in %s: %s", path, strerror(error));
+		return;
+	}
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		if (str_starts(entry->d_name, "xtc-tail-") &&
+		    str_ends(entry->d_name, SALVAGE_SUFFIX))
+			salvage_one(arenas, path, dirfd(dir), entry->d_name, spool_fd);
+	closedir(dir);
+}

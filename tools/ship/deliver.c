@@ -1,0 +1,121 @@
+/* One file's way from the spool to the destination. It leaves only after it has arrived. */
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../store/str.h"
+#include "cli.h"
+#include "record/sys.h"
+#include "shipper.h"
+
+/* Our writers rename whole files into place, but cp and libxtc write them where they lie. */
+#define SETTLE_NS 2000000000U
+
+static enum delivery set_aside(struct shipper *shipper, struct spool_file *file, const char *suffix,
+			       const char *why)
+{
+	char *path = str_format("%s/%s", shipper->spool.path, file->name);
+
+	shipper->set_aside++;
+	if (spool_set_aside(&shipper->spool, file, suffix))
+		cli_warn("%s: %s; set aside as %s", path, why, file->name);
+	else
+		cli_warn("%s: %s; left where it is (%s)", path, why, strerror(errno));
+	free(path);
+	return DELIVERY_SETTLED;
+}
+
+static enum delivery blocked(const struct shipper *shipper, struct spool_file *file, int error)
+{
+	if (!file->reported)
+		cli_warn("cannot read %s/%s: %s%s", shipper->spool.path, file->name,
+			 strerror(error),
+			 error == EACCES ? "; run the writer with XTC_TAIL_MODE=0660, and ship in "
+					   "its group"
+					 : "");
+	file->reported = true;
+	return DELIVERY_BLOCKED;
+}
+
+static void retire(struct shipper *shipper, struct spool_file *file)
+{
+	bool keep = shipper->options.keep;
+
+	file->state = SPOOL_DELIVERED;
+	if (!keep && spool_remove(&shipper->spool, file))
+		return;
+	if (!keep)
+		cli_warn("%s/%s was delivered, but cannot be removed: %s", shipper->spool.path,
+			 file->name, strerror(errno));
+	/* Without the mark, the next run delivers it again, which is harmless. */
+	if (shipper->destination.kind != DESTINATION_DIRECTORY)
+		spool_mark(&shipper->spool, file);
+}
+
+static void count_shipped(struct shipper *shipper, const struct spool_file *file,
+			  const struct parcel *parcel, uint64_t stored_bytes)
+{
+	shipper->shipped++;
+	shipper->raw_bytes += parcel->size;
+	shipper->stored_bytes += stored_bytes;
+	if (shipper->options.verbose) {
+		char *key = key_format(&parcel->key, shipper->destination.options.layout);
+		cli_note("%s -> %s", file->name, key);
+		free(key);
+	}
+}
+
+static enum delivery deliver_open(struct shipper *shipper, struct spool_file *file,
+				  struct parcel *parcel, int fd)
+{
+	bool whole = parcel_examine(parcel);
+	bool settled =
+		shipper->options.once || xt_clock_ns(CLOCK_MONOTONIC) - file->seen_ns >= SETTLE_NS;
+	uint64_t stored_bytes = 0;
+
+	if (!parcel_unchanged(parcel, fd) || parcel->size != file->bytes ||
+	    (!parcel->sealed && !settled))
+		return DELIVERY_LATER;
+	if (!whole)
+		return *parcel->damage ? set_aside(shipper, file, SPOOL_CORRUPT, parcel->damage)
+				       : blocked(shipper, file, ENOMEM);
+	if (shipper->options.keep && destination_holds(&shipper->destination, parcel))
+		shipper->already++;
+	else if (destination_deliver(&shipper->destination, parcel, shipper->spool.fd,
+				     &stored_bytes, &shipper->failure))
+		count_shipped(shipper, file, parcel, stored_bytes);
+	else if (shipper->failure.kind == FAILURE_OBJECT)
+		return set_aside(shipper, file, SPOOL_REFUSED, shipper->failure.text);
+	else
+		return DELIVERY_FAILED;
+	if (!parcel_unchanged(parcel, fd))
+		return DELIVERY_LATER;
+	retire(shipper, file);
+	return DELIVERY_SETTLED;
+}
+
+enum delivery shipper_deliver(struct shipper *shipper, struct spool_file *file)
+{
+	int fd = spool_claim(&shipper->spool, file);
+	enum delivery result = DELIVERY_SETTLED;
+	struct parcel parcel;
+
+	if (fd < 0 && errno == ENOENT) {
+		file->gone = true;
+		shipper->spool.bytes -= file->bytes;
+		return DELIVERY_SETTLED;
+	}
+	if (fd < 0)
+		return errno == EWOULDBLOCK ? DELIVERY_ELSEWHERE : blocked(shipper, file, errno);
+	if (shipper->options.keep && spool_is_marked(&shipper->spool, file)) {
+		shipper->already++;
+		file->state = SPOOL_DELIVERED;
+	} else if (parcel_open(&parcel, fd)) {
+		result = deliver_open(shipper, file, &parcel, fd);
+		parcel_close(&parcel);
+	} else {
+		result = blocked(shipper, file, errno);
+	}
+	close(fd);
+	return result;
+}

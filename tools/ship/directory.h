@@ -1,0 +1,14 @@
+/* Files in a destination directory, which appear whole and survive a power cut. */
+#ifndef XT_SHIP_DIRECTORY_H
+#define XT_SHIP_DIRECTORY_H
+
+#include "parcel.h"
+
+/* Creates it with its parents, and checks that it can be written. */
+bool directory_prepare(const char *root, struct failure *failure);
+
+/* Stores the compressed parcel as `root`/`key`, with the original's mode and time. */
+bool directory_store(const char *root, const char *key, const struct parcel *parcel,
+		     uint64_t *stored_bytes, struct failure *failure);
+
+#endif

@@ -1,0 +1,15 @@
+ship_dep = declare_dependency(
+  link_with: static_library(
+    'ship',
+    'arenas.c',
+    'deliver.c',
+    'destination.c',
+    'directory.c',
+    'parcel.c',
+    'shipper.c',
+    'spool.c',
+    'stop.c',
+    include_directories: include_directories('../cli'),
+    dependencies: [salvage_dep, store_dep, trace_dep, zlib_dep],
+  ),
+)

@@ -1,0 +1,276 @@
+#include "parcel.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "dial9/decode.h"
+#include "record/sys.h"
+#include "stop.h"
+#include "trace/trace.h"
+
+#define STEP_BYTES (4U << 20) /* of the mapping, resident at a time */
+#define HEAD_BYTES (32U << 10)
+#define MAX_FIELDS 16
+#define GZIP_LEVEL 1 /* 6 saves an eighth of the bytes for five times the CPU */
+#define NS_PER_SECOND 1000000000U
+
+static _Atomic uintptr_t mapped_at, mapped_bytes, page_bytes;
+static atomic_bool faulted;
+
+/* The file shrank, or its disk failed. Zeros stand in, and parcel_unchanged() refuses the result.
+ */
+static void on_bus_error(int number, siginfo_t *info, void *context)
+{
+	uintptr_t address = (uintptr_t)info->si_addr;
+	int error = errno;
+
+	(void)context;
+	faulted = true;
+	if (address - mapped_at >= mapped_bytes ||
+	    mmap((char *)info->si_addr - address % page_bytes, page_bytes, PROT_READ,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+		signal(number, SIG_DFL);
+		raise(number);
+	}
+	errno = error;
+}
+
+bool parcel_open(struct parcel *parcel, int fd)
+{
+	struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO};
+
+	*parcel = (struct parcel){0};
+	faulted = false;
+	if (fstat(fd, &parcel->status) != 0)
+		return false;
+	size_t size = (size_t)parcel->status.st_size;
+	void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
+	if (bytes == MAP_FAILED)
+		return false;
+	parcel->bytes = bytes;
+	mapped_bytes = parcel->size = size;
+	mapped_at = (uintptr_t)bytes;
+	page_bytes = (uintptr_t)getpagesize();
+	sigaction(SIGBUS, &action, NULL);
+	return true;
+}
+
+void parcel_close(struct parcel *parcel)
+{
+	mapped_bytes = 0;
+	if (parcel->size)
+		munmap((void *)parcel->bytes, parcel->size);
+}
+
+bool parcel_unchanged(const struct parcel *parcel, int fd)
+{
+	struct stat now;
+
+	return !faulted && fstat(fd, &now) == 0 && now.st_size == parcel->status.st_size &&
+	       now.st_mtim.tv_sec == parcel->status.st_mtim.tv_sec &&
+	       now.st_mtim.tv_nsec == parcel->status.st_mtim.tv_nsec;
+}
+
+/* The pages stay in the kernel's cache, and come back if they are touched again. */
+static void release_pages(const struct parcel *parcel)
+{
+	madvise((void *)parcel->bytes, parcel->size, MADV_DONTNEED);
+}
+
+/* What a segment says of itself. The first of each counts. */
+struct facts {
+	struct d9_text service, host, boot_id, reason, number, complete;
+	uint64_t first_ns, last_ns, wall_offset_ns;
+	bool has_events, synced;
+};
+
+static struct d9_value field(const struct d9_decoder *decoder, const struct d9_event *event,
+			     const char *name)
+{
+	struct d9_value values[MAX_FIELDS];
+
+	for (size_t i = 0; i < event->schema->field_count && i < MAX_FIELDS; i++)
+		if (d9_text_is(event->schema->field_names[i], name)) {
+			d9_read(decoder, event, i + 1, values);
+			return values[i];
+		}
+	return (struct d9_value){0};
+}
+
+static void take_metadata(struct facts *facts, const struct d9_decoder *decoder,
+			  const struct d9_event *event)
+{
+	const struct {
+		const char *key;
+		struct d9_text *text;
+	} wanted[] = {
+		{"service", &facts->service},    {"host", &facts->host},
+		{"boot_id", &facts->boot_id},    {"xtc.reason", &facts->reason},
+		{"xtc.segment", &facts->number}, {"segment.complete", &facts->complete},
+	};
+	struct d9_value entries = field(decoder, event, "entries"), key, value;
+
+	if (entries.type != D9_STRING_MAP)
+		return;
+	for (struct d9_items items = d9_items(decoder, &entries);
+	     d9_next_item(&items, &key) && d9_next_item(&items, &value);)
+		for (size_t i = 0; i < sizeof(wanted) / sizeof(*wanted); i++)
+			if (!wanted[i].text->bytes &&
+			    d9_text_is(d9_value_text(&key), wanted[i].key))
+				*wanted[i].text = d9_value_text(&value);
+}
+
+static void take_event(struct facts *facts, const struct d9_decoder *decoder,
+		       const struct d9_event *event)
+{
+	facts->has_events = true;
+	if (d9_text_is(event->schema->name, "SegmentMetadataEvent")) {
+		take_metadata(facts, decoder, event); /* its time was once the wall clock's */
+		return;
+	}
+	if (!facts->synced && d9_text_is(event->schema->name, "ClockSyncEvent")) {
+		struct d9_value wall = field(decoder, event, "realtime_ns");
+		facts->synced = d9_is_integer(wall.type) && wall.number;
+		facts->wall_offset_ns = wall.number - event->time_ns;
+	}
+	if (!event->time_ns) /* a symbol */
+		return;
+	facts->first_ns =
+		facts->first_ns ? trace_min(facts->first_ns, event->time_ns) : event->time_ns;
+	facts->last_ns = trace_max(facts->last_ns, event->time_ns);
+}
+
+bool parcel_is_incident(int fd)
+{
+	static const char *const routine[] = {"call", "dump", "exit", "record", "period", "full"};
+	uint8_t head[HEAD_BYTES];
+	ssize_t size = pread(fd, head, sizeof(head), 0);
+	struct facts facts = {0};
+	struct d9_decoder decoder;
+
+	d9_decoder_init(&decoder, head, size > 0 ? (size_t)size : 0);
+	for (struct d9_event event; !facts.reason.bytes && d9_next(&decoder, &event) == D9_OK;)
+		take_event(&facts, &decoder, &event);
+	d9_decoder_free(&decoder);
+	for (size_t i = 0; i < sizeof(routine) / sizeof(*routine); i++)
+		if (d9_text_is(facts.reason, routine[i]))
+			return false;
+	return facts.reason.bytes > 0;
+}
+
+/*
+ * dial9 reads the index as 32 bits. A spill's number alone would not do: dumps and salvaged
+ * segments have none, and each directory counts from 0. So the content's checksum fills the rest.
+ */
+static uint32_t index_of(struct d9_text number, uint32_t checksum)
+{
+	const uint32_t numbers = 4000, each = 1000000, unnumbered = numbers * each;
+	uint32_t spill = 0;
+
+	if (!number.bytes)
+		return unnumbered + checksum % (UINT32_MAX - unnumbered);
+	for (size_t i = 0; i < number.bytes; i++)
+		spill = (10 * spill + (uint8_t)(number.at[i] - '0')) % numbers;
+	return spill * each + checksum % each;
+}
+
+static void name_it(struct parcel *parcel, const struct facts *facts)
+{
+	uint64_t first_s = (facts->first_ns + facts->wall_offset_ns) / NS_PER_SECOND;
+	uint64_t last_s = (facts->last_ns + facts->wall_offset_ns) / NS_PER_SECOND;
+	uLong checksum = 0;
+
+	for (size_t at = 0; at < parcel->size; at += STEP_BYTES) {
+		checksum = crc32_z(checksum, parcel->bytes + at,
+				   trace_min(STEP_BYTES, parcel->size - at));
+		release_pages(parcel);
+	}
+	parcel->key = (struct key){
+		key_value(facts->service.at, facts->service.bytes),
+		key_value(facts->host.at, facts->host.bytes),
+		key_value(facts->boot_id.at, facts->boot_id.bytes),
+		facts->synced
+			? last_s - trace_min(last_s - first_s, trace_min(last_s, KEY_MAX_SPAN_S))
+			: (uint64_t)parcel->status.st_mtime,
+		index_of(facts->number, (uint32_t)checksum),
+	};
+	parcel->sealed = facts->complete.bytes > 0;
+}
+
+bool parcel_examine(struct parcel *parcel)
+{
+	struct facts facts = {0};
+	struct d9_decoder decoder;
+	struct d9_event event;
+	enum d9_status status;
+
+	if (!parcel->size) {
+		snprintf(parcel->damage, sizeof(parcel->damage), "the file is empty");
+		return false;
+	}
+	d9_decoder_init(&decoder, parcel->bytes, parcel->size);
+	for (size_t released = 0; (status = d9_next(&decoder, &event)) == D9_OK;) {
+		take_event(&facts, &decoder, &event);
+		if (decoder.offset - released > STEP_BYTES) {
+			release_pages(parcel);
+			released = decoder.offset;
+		}
+	}
+	if (status == D9_END && facts.has_events)
+		name_it(parcel, &facts);
+	else if (status == D9_END)
+		snprintf(parcel->damage, sizeof(parcel->damage), "it holds no event");
+	else if (status != D9_NO_MEMORY)
+		snprintf(parcel->damage, sizeof(parcel->damage), "%s at byte %zu (%s)",
+			 status == D9_CUT ? "cut short" : "corrupt", decoder.offset,
+			 d9_status_text(status));
+	d9_decoder_free(&decoder);
+	return status == D9_END && facts.has_events;
+}
+
+static bool deflate_to(int fd, z_stream *zlib, const uint8_t *bytes, size_t size, int flush)
+{
+	static uint8_t packed[256 << 10];
+
+	zlib->next_in = bytes;
+	zlib->avail_in = (uInt)size;
+	do {
+		zlib->next_out = packed;
+		zlib->avail_out = sizeof(packed);
+		deflate(zlib, flush);
+		if (!xt_sys_write(fd, packed, sizeof(packed) - zlib->avail_out))
+			return false;
+	} while (!zlib->avail_out);
+	return true;
+}
+
+bool parcel_compress(const struct parcel *parcel, int to_fd, struct failure *failure)
+{
+	z_stream zlib = {0};
+	bool written = true;
+	size_t at = 0;
+
+	if (deflateInit2(&zlib, GZIP_LEVEL, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) !=
+	    Z_OK)
+		return fail(failure, FAILURE_PASSING, "out of memory");
+	for (; written && at < parcel->size && !stop_now(); at += STEP_BYTES) {
+		written = deflate_to(to_fd, &zlib, parcel->bytes + at,
+				     trace_min(STEP_BYTES, parcel->size - at), Z_NO_FLUSH);
+		release_pages(parcel);
+	}
+	written = written && deflate_to(to_fd, &zlib, NULL, 0, Z_FINISH);
+	int error = errno;
+	deflateEnd(&zlib);
+	if (!written)
+		return fail(failure, FAILURE_PASSING, "cannot write: %s", strerror(error));
+	if (faulted)
+		return fail(failure, FAILURE_PASSING, "the file shrank or could not be read");
+	return at >= parcel->size || fail(failure, FAILURE_STOPPED, "stopped");
+}

@@ -1,0 +1,39 @@
+/* One segment on its way out: checked, named and compressed, in memory that does not grow with it.
+ */
+#ifndef XT_SHIP_PARCEL_H
+#define XT_SHIP_PARCEL_H
+
+#include <sys/stat.h>
+
+#include "../store/failure.h"
+#include "../store/key.h"
+
+struct parcel {
+	struct stat status;
+	const uint8_t *bytes;
+	size_t size;
+
+	/* Set by parcel_examine(). */
+	struct key key;
+	bool sealed; /* it has the segment.complete that a writer adds last */
+	char damage[128];
+};
+
+/* Maps the file. False with errno. Only one parcel may be open. */
+bool parcel_open(struct parcel *parcel, int fd);
+void parcel_close(struct parcel *parcel);
+
+/* Decodes all of it. False if it is not a whole trace: `damage` says why, or is "" without memory.
+ */
+bool parcel_examine(struct parcel *parcel);
+
+/* Writes it as one gzip member. The same bytes give the same result. */
+bool parcel_compress(const struct parcel *parcel, int to_fd, struct failure *failure);
+
+/* Whether the file is as it was when it was opened. */
+bool parcel_unchanged(const struct parcel *parcel, int fd);
+
+/* Whether the segment's first bytes say that something went wrong, such as a crash or a stall. */
+bool parcel_is_incident(int fd);
+
+#endif

@@ -1,0 +1,254 @@
+#include "spool.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "../store/str.h"
+#include "parcel.h"
+#include "record/sys.h"
+
+#define MARK ".shipped"
+#define MARK_TAIL_BYTES (sizeof(".01234567" MARK) - 1)
+#define ABANDONED_S 600 /* a spill that has stood still for so long has lost its writer */
+#define FILE_FLAGS (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+
+void spool_let_go(struct spool *spool)
+{
+	if (spool->fd >= 0)
+		close(spool->fd);
+	spool->fd = -1;
+}
+
+bool spool_open(struct spool *spool)
+{
+	spool_let_go(spool);
+	spool->fd = open(spool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return spool->fd >= 0;
+}
+
+static void forget_files(struct spool *spool)
+{
+	VEC_FOR (file, spool->files)
+		free(file->name);
+	free(spool->files.items);
+}
+
+void spool_close(struct spool *spool)
+{
+	forget_files(spool);
+	spool_let_go(spool);
+}
+
+/* A file that is written again under the same name is not marked. */
+static char *mark_name(const struct spool *spool, const struct spool_file *file)
+{
+	const uint64_t version[] = {file->bytes, file->modified_ns};
+	uLong digits = crc32_z(spool->destination, (const Bytef *)version, sizeof(version));
+
+	return str_format(".%s.%08" PRIx32 MARK, file->name, (uint32_t)digits);
+}
+
+bool spool_mark(const struct spool *spool, const struct spool_file *file)
+{
+	char *name = mark_name(spool, file);
+	int fd = openat(spool->fd, name, FILE_FLAGS | O_CREAT, 0644);
+
+	free(name);
+	return fd >= 0 && close(fd) == 0;
+}
+
+bool spool_is_marked(const struct spool *spool, const struct spool_file *file)
+{
+	char *name = mark_name(spool, file);
+	bool marked = faccessat(spool->fd, name, F_OK, 0) == 0;
+
+	free(name);
+	return marked;
+}
+
+static void sweep_mark(const struct spool *spool, const char *name)
+{
+	char *owner = str_format("%.*s", (int)(strlen(name) - 1 - MARK_TAIL_BYTES), name + 1);
+
+	if (str_ends(owner, SPOOL_SEGMENT) && faccessat(spool->fd, owner, F_OK, 0) != 0 &&
+	    errno == ENOENT)
+		unlinkat(spool->fd, name, 0);
+	free(owner);
+}
+
+static uint64_t version_of(const struct spool_file *file)
+{
+	return hash_bytes(hash_mix(file->bytes, hash_mix(0, file->modified_ns)), file->name,
+			  strlen(file->name));
+}
+
+static void meet(const struct spool *spool, struct spool_file *file)
+{
+	file->seen_ns = xt_clock_ns(CLOCK_MONOTONIC);
+	if (file->state != SPOOL_WAITING)
+		return;
+	int fd = openat(spool->fd, file->name, FILE_FLAGS);
+	if (fd >= 0) {
+		file->incident = parcel_is_incident(fd);
+		close(fd);
+	}
+}
+
+/* `known` leads from a version to the file as the last scan left it. */
+static void take_entry(struct spool *spool, const char *name, const struct map *known)
+{
+	bool hidden = name[0] == '.', waits = !hidden && str_ends(name, SPOOL_SEGMENT);
+	bool aside = str_ends(name, SPOOL_SEGMENT SPOOL_CORRUPT) ||
+		     str_ends(name, SPOOL_SEGMENT SPOOL_REFUSED);
+	bool part = str_starts(name, ".xtc-tail-") && str_ends(name, ".part");
+	struct stat status;
+
+	if (hidden && str_ends(name, MARK) && strlen(name) > MARK_TAIL_BYTES)
+		sweep_mark(spool, name);
+	if (!(waits || aside || part) ||
+	    fstatat(spool->fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+	    !S_ISREG(status.st_mode) || (part && time(NULL) - status.st_mtime < ABANDONED_S))
+		return;
+	struct spool_file file = {
+		str_format("%s", name),
+		(uint64_t)status.st_size,
+		(uint64_t)status.st_mtim.tv_sec * 1000000000U + (uint64_t)status.st_mtim.tv_nsec,
+		waits ? SPOOL_WAITING : SPOOL_ASIDE,
+	};
+	struct spool_file **before = map_find(known, version_of(&file));
+	if (before) {
+		char *own_name = file.name;
+		file = **before;
+		file.name = own_name;
+	} else {
+		meet(spool, &file);
+	}
+	*VEC_PUSH(spool->files) = file;
+	spool->bytes += file.bytes;
+}
+
+static int by_age(const struct spool_file *a, const struct spool_file *b)
+{
+	return a->modified_ns != b->modified_ns ? ORDER(a->modified_ns, b->modified_ns)
+						: strverscmp(a->name, b->name);
+}
+
+/* One that failed goes to the back, so that it cannot hold up the rest for good. */
+static int delivery_order(const void *left, const void *right)
+{
+	const struct spool_file *a = left, *b = right;
+
+	if (a->failed_ns != b->failed_ns)
+		return ORDER(a->failed_ns, b->failed_ns);
+	return a->incident != b->incident ? ORDER(b->incident, a->incident) : by_age(a, b);
+}
+
+bool spool_scan(struct spool *spool)
+{
+	int fd = openat(spool->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	struct spool last = *spool;
+	struct map known = {0};
+
+	if (!dir && fd >= 0)
+		xt_sys_close(fd);
+	if (!dir)
+		return false;
+	VEC_FOR (file, last.files)
+		if (!file->gone)
+			*MAP_GET(&known, version_of(file), struct spool_file *) = file;
+	*spool = (struct spool){last.path, last.destination, last.fd};
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		take_entry(spool, entry->d_name, &known);
+	closedir(dir);
+	map_free(&known);
+	forget_files(&last);
+	VEC_SORT(spool->files, delivery_order);
+	return true;
+}
+
+int spool_claim(const struct spool *spool, const struct spool_file *file)
+{
+	int fd = openat(spool->fd, file->name, FILE_FLAGS);
+	struct stat held, named;
+
+	if (fd < 0)
+		return -1;
+	/* Where there are no locks, two shippers may both deliver it, to the same key. */
+	if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+		/* Whoever held it until now may have finished with it. */
+		if (fstat(fd, &held) == 0 && S_ISREG(held.st_mode) &&
+		    fstatat(spool->fd, file->name, &named, 0) == 0 && held.st_ino == named.st_ino)
+			return fd;
+		errno = ENOENT;
+	}
+	xt_sys_close(fd);
+	return -1;
+}
+
+bool spool_remove(struct spool *spool, struct spool_file *file)
+{
+	if (unlinkat(spool->fd, file->name, 0) != 0 && errno != ENOENT)
+		return false;
+	file->gone = true;
+	spool->bytes -= file->bytes;
+	return true;
+}
+
+bool spool_set_aside(struct spool *spool, struct spool_file *file, const char *suffix)
+{
+	char *name = str_format("%s%s", file->name, suffix);
+
+	file->state = SPOOL_ASIDE;
+	if (renameat(spool->fd, file->name, spool->fd, name) != 0) {
+		free(name);
+		return false;
+	}
+	free(file->name);
+	file->name = name;
+	return true;
+}
+
+static int eviction_order(const void *left, const void *right)
+{
+	const struct spool_file *a = left, *b = right;
+
+	if (a->state != b->state)
+		return ORDER(a->state, b->state);
+	return a->incident != b->incident ? ORDER(a->incident, b->incident) : by_age(a, b);
+}
+
+size_t spool_trim(struct spool *spool, uint64_t budget_bytes)
+{
+	size_t lost = 0;
+
+	if (spool->bytes <= budget_bytes)
+		return 0;
+	VEC_FOR (file, spool->files)
+		if (file->state == SPOOL_WAITING && spool_is_marked(spool, file))
+			file->state = SPOOL_DELIVERED;
+	VEC_SORT(spool->files, eviction_order);
+	VEC_FOR (file, spool->files) {
+		if (spool->bytes <= budget_bytes)
+			break;
+		if (file->gone)
+			continue;
+		int fd = spool_claim(spool, file);
+		/* One that another shipper has, or had, is on its way out: no more need go for it.
+		 */
+		if (fd < 0 && (errno == EWOULDBLOCK || errno == ENOENT))
+			spool->bytes -= file->bytes;
+		else if (spool_remove(spool, file))
+			lost += file->state == SPOOL_WAITING;
+		if (fd >= 0)
+			close(fd);
+	}
+	return lost;
+}

@@ -1,0 +1,69 @@
+/*
+ * The directory that writers spill to. Everything that matters is on disk, so a shipper can be
+ * killed at any moment, and several can share one spool:
+ *
+ *	NAME.d9                   waits. Whoever is delivering or dropping it holds a flock on it
+ *	.NAME.d9.XXXXXXXX.shipped with --keep: it reached the destination that the digits stand for
+ *	NAME.d9.corrupt           set aside, as is NAME.d9.refused
+ */
+#ifndef XT_SHIP_SPOOL_H
+#define XT_SHIP_SPOOL_H
+
+#include <stdint.h>
+
+#include "trace/map.h"
+#include "trace/mem.h"
+
+#define SPOOL_SEGMENT ".d9"
+#define SPOOL_CORRUPT ".corrupt"
+#define SPOOL_REFUSED ".refused"
+
+/* In the order in which the budget takes them. */
+enum spool_state {
+	SPOOL_DELIVERED,
+	SPOOL_ASIDE,
+	SPOOL_WAITING,
+};
+
+struct spool_file {
+	char *name;
+	uint64_t bytes, modified_ns;
+	enum spool_state state;
+	bool incident;
+	bool gone, elsewhere; /* it has left; another shipper had it at the last try */
+	unsigned failures;
+	bool reported;               /* its trouble has been logged */
+	uint64_t failed_ns, seen_ns; /* when a delivery last failed; when it was first listed */
+};
+
+struct spool {
+	const char *path;
+	uint32_t destination; /* its checksum, for the marks */
+	int fd;               /* -1 at first */
+	VEC(struct spool_file) files;
+	uint64_t bytes;
+};
+
+/* Opens the directory afresh, since it may have been replaced. False with errno. */
+bool spool_open(struct spool *spool);
+/* Until the next spool_open(). inotify reports no removal of a directory that is held open. */
+void spool_let_go(struct spool *spool);
+void spool_close(struct spool *spool);
+
+/* Lists it in the order of delivery. A file that has not changed keeps what was known of it. */
+bool spool_scan(struct spool *spool);
+
+/* Returns the locked file; or -1 with errno, EWOULDBLOCK if another has it and ENOENT if it left.
+ */
+int spool_claim(const struct spool *spool, const struct spool_file *file);
+
+/* Each of these wants the claim. False with errno. */
+bool spool_remove(struct spool *spool, struct spool_file *file);
+bool spool_set_aside(struct spool *spool, struct spool_file *file, const char *suffix);
+bool spool_mark(const struct spool *spool, const struct spool_file *file);
+bool spool_is_marked(const struct spool *spool, const struct spool_file *file);
+
+/* Removes files until the rest fit. Returns how many of them had not been delivered. */
+size_t spool_trim(struct spool *spool, uint64_t budget_bytes);
+
+#endif

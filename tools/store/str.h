@@ -1,0 +1,26 @@
+/* Strings on the heap, which the caller frees. Without memory they leave by mem_exhausted(). */
+#ifndef XT_STORE_STR_H
+#define XT_STORE_STR_H
+
+#include <stdbool.h>
+
+char *str_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+/* Replaces `*string`, which may be NULL, with itself and more. */
+void str_append(char **string, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Percent-encodes all but unreserved characters and those in `kept`, as SigV4 asks. */
+char *str_url_encode(const char *text, const char *kept) __attribute__((returns_nonnull));
+
+/* Cuts off surrounding white space, in place. */
+char *str_trim(char *text);
+bool str_starts(const char *text, const char *prefix);
+bool str_ends(const char *text, const char *suffix);
+bool str_has_control(const char *text);
+
+/*
+ * A small file as people save it: UTF-8 or UTF-16, with any line ends. It comes back as UTF-8 with
+ * no byte order mark and "\n" alone; or NULL with errno, which is EILSEQ if it is not text.
+ */
+char *str_read_file(const char *path);
+const char *str_read_error(int error);
+
+#endif
