@@ -24,7 +24,7 @@ static void read_hist(const struct xt_metric *metric, struct xt_totals *totals, 
 		uint64_t max = xt_load(shard->max);
 
 		for (unsigned i = 0; i <= xt_bucket_of(max); i++) {
-			/* Acquire: with the release in xtc_hist_record(). */
+			/* Acquire: with the release in add_to_bucket(). */
 			uint64_t count = xt_acquire(shard->buckets[i]);
 
 			totals->count += count;

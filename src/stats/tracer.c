@@ -11,6 +11,7 @@
 #include "record/arena.h"
 #include "record/records.h"
 #include "record/writer.h"
+#include "stats/batch.h"
 #include "stats/registry.h"
 
 enum own_metric {
@@ -65,13 +66,16 @@ static uint64_t advance(_Atomic uint64_t *mark, uint64_t place)
 static void count_records(const _Atomic uint64_t *words, uint64_t from, uint64_t fill,
 			  uint64_t poll_ns)
 {
+	struct xt_batch polls = {0}, delays = {0};
+
+	static_assert(XT_CHUNK_WORDS / 2 <= XT_BATCH_VALUES, "a chunk is one batch");
 	for (uint64_t at = 0, length; at < fill; at += length) {
 		uint64_t head = xt_load(words[at]);
 		unsigned kind = head & 0xff;
 
 		length = head >> 16 & 0xffff;
 		if (length < 2 || length > fill - at)
-			return;
+			break;
 		uint64_t ns = xt_load(words[at + 1]);
 		if (kind == XT_REC_RUN && length > 3) {
 			/* 0 is a task that nothing woke: it is new, or it yielded. */
@@ -79,11 +83,13 @@ static void count_records(const _Atomic uint64_t *words, uint64_t from, uint64_t
 
 			poll_ns = ns;
 			if (at >= from && delay_ns)
-				xtc_hist_record((xtc_hist_t *)metrics[DELAY], (int64_t)delay_ns);
+				xt_batch_add(&delays, (int64_t)delay_ns);
 		} else if (kind == XT_REC_END && at >= from && !(head >> 8 & XT_FLAG_OPEN)) {
-			xtc_hist_record((xtc_hist_t *)metrics[POLL], (int64_t)(ns - poll_ns));
+			xt_batch_add(&polls, (int64_t)(ns - poll_ns));
 		}
 	}
+	xt_batch_record(metrics[POLL], &polls);
+	xt_batch_record(metrics[DELAY], &delays);
 }
 
 static void take_chunk(size_t ring, uint64_t number, const _Atomic uint64_t *words, uint64_t fill,

@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "stats/metric.h"
+#include "stats/batch.h"
 
 #define DIST_LIMIT 1e140
 
@@ -80,22 +80,41 @@ void xtc_gauge_add(xtc_gauge_t *gauge, int64_t amount)
 		xt_add(gauge_shard(gauge)->word, (uint64_t)amount);
 }
 
-void xtc_hist_record(xtc_hist_t *hist, int64_t value)
+/* Returns the shard, for the values to be counted in. */
+XT_INLINE struct xt_hist_shard *add_totals(struct xt_metric *metric, uint64_t sum, uint64_t largest)
 {
-	struct xt_metric *metric = (struct xt_metric *)hist;
-
-	if (xt_unlikely(!metric))
-		return;
-
 	struct xt_hist_shard *shard = (struct xt_hist_shard *)metric->shards + shard_index(metric);
-	uint64_t size = value < 0 ? 0 : (uint64_t)value;
 	uint64_t max = xt_load(shard->max);
 
-	while (xt_unlikely(size > max) && !atomic_compare_exchange_weak(&shard->max, &max, size))
+	while (xt_unlikely(largest > max) &&
+	       !atomic_compare_exchange_weak(&shard->max, &max, largest))
 		;
-	xt_add(shard->sum, size);
-	/* Release: a reader that counts this value acquires a maximum that covers it. */
-	atomic_fetch_add_explicit(&shard->buckets[xt_bucket_of(size)], 1, memory_order_release);
+	xt_add(shard->sum, sum);
+	return shard;
+}
+
+XT_INLINE void add_to_bucket(struct xt_hist_shard *shard, unsigned bucket, uint64_t values)
+{
+	/* Release: a reader that counts these values acquires a maximum that covers them. */
+	atomic_fetch_add_explicit(&shard->buckets[bucket], values, memory_order_release);
+}
+
+void xtc_hist_record(xtc_hist_t *hist, int64_t value)
+{
+	uint64_t size = value < 0 ? 0 : (uint64_t)value;
+
+	if (xt_likely(hist))
+		add_to_bucket(add_totals((struct xt_metric *)hist, size, size), xt_bucket_of(size),
+			      1);
+}
+
+void xt_batch_record(struct xt_metric *hist, const struct xt_batch *batch)
+{
+	struct xt_hist_shard *shard = add_totals(hist, batch->sum, batch->max);
+
+	for (unsigned i = 0, last = xt_bucket_of(batch->max); i <= last; i++)
+		if (batch->counts[i])
+			add_to_bucket(shard, i, batch->counts[i]);
 }
 
 /* A sleep, because a yield would not give way to a thread of lower priority. */

@@ -9,11 +9,9 @@
 #include "xtc_tail.h"
 
 #define OPERATIONS 100000
-#define SHARED_OPERATIONS 2000000
 #define LEAST_SPEEDUP 1.8
 #define VALUES 1024
 
-static _Alignas(128) _Atomic uint64_t word;
 static _Alignas(128) int64_t values[VALUES];
 static xtc_counter_t *counter;
 static xtc_gauge_t *gauge;
@@ -22,6 +20,8 @@ static xtc_dist_t *dist;
 
 static void add_atomically(size_t operations)
 {
+	static _Thread_local _Alignas(128) _Atomic uint64_t word;
+
 	while (operations--)
 		atomic_fetch_add_explicit(&word, 1, memory_order_relaxed);
 }
@@ -50,25 +50,58 @@ static void record_in_dist(size_t operations)
 		xtc_dist_record(dist, (double)values[operations % VALUES]);
 }
 
-static pthread_barrier_t barrier;
+/* What the second thread is to do. It spins, so that waking it is no part of a short round. */
+static _Alignas(128) void (*_Atomic job)(size_t operations);
+static _Atomic bool finished;
 
 static void *second_thread(void *unused)
 {
 	bench_pin(1);
-	for (pthread_barrier_wait(&barrier);; pthread_barrier_wait(&barrier)) {
-		pthread_barrier_wait(&barrier);
-		increment(SHARED_OPERATIONS);
+	while (!finished) {
+		void (*run)(size_t) = job;
+
+		if (run) {
+			run(OPERATIONS / 2);
+			job = NULL;
+		}
 	}
 	return unused;
 }
 
+static void share(void (*run)(size_t), size_t operations)
+{
+	for (size_t done = 0; done < operations; done += OPERATIONS) {
+		job = run;
+		run(OPERATIONS / 2);
+		while (job)
+			;
+	}
+}
+
 static void increment_in_two(size_t operations)
 {
-	for (size_t done = 0; done < operations; done += 2 * SHARED_OPERATIONS) {
-		pthread_barrier_wait(&barrier);
-		increment(SHARED_OPERATIONS);
-		pthread_barrier_wait(&barrier);
-	}
+	share(increment, operations);
+}
+
+/* What the machine allows two threads that share nothing. */
+static void add_atomically_in_two(size_t operations)
+{
+	share(add_atomically, operations);
+}
+
+static bool report_threads(void)
+{
+	static struct bench_case cases[] = {
+		{"one thread", increment},
+		{"two threads", increment_in_two, 1 / LEAST_SPEEDUP},
+		{"two threads, each on its own word", add_atomically_in_two},
+	};
+
+	bench_measure(cases, 3, OPERATIONS);
+	bool held = bench_report("An increment of one counter, in wall time", cases, 3);
+	printf("  two threads have %.2fx one thread's rate; the target is %.1fx\n",
+	       bench_median_ns(&cases[0]) / bench_median_ns(&cases[1]), LEAST_SPEEDUP);
+	return held;
 }
 
 static void poll_a_task(size_t operations)
@@ -104,10 +137,6 @@ int main(void)
 		{"xtc_hist_record", record_in_hist, 3},
 		{"xtc_dist_record", record_in_dist},
 	};
-	static struct bench_case threads[] = {
-		{"one thread", increment},
-		{"two threads", increment_in_two, 1 / LEAST_SPEEDUP},
-	};
 	pthread_t second;
 
 	/* Spread over 30 powers of two, in no order that a branch predictor could use. */
@@ -117,19 +146,15 @@ int main(void)
 	}
 	if (xtc_counter_create("counter", &counter) || xtc_gauge_create("gauge", &gauge) ||
 	    xtc_hist_create("hist", &hist) || xtc_dist_create("dist", &dist) ||
-	    pthread_barrier_init(&barrier, NULL, 2) ||
 	    pthread_create(&second, NULL, second_thread, NULL))
 		return EXIT_FAILURE;
-	pthread_barrier_wait(&barrier);
 	bench_pin(0);
 
+	bool held = report_threads();
+	finished = true;
+	pthread_join(second, NULL);
 	bench_measure(updates, sizeof(updates) / sizeof(*updates), OPERATIONS);
-	bool held = bench_report("An update", updates, sizeof(updates) / sizeof(*updates));
-
-	bench_measure(threads, 2, 2 * SHARED_OPERATIONS);
-	held &= bench_report("An increment of one counter, in wall time", threads, 2);
-	printf("  two threads have %.2fx one thread's rate; the target is %.1fx\n",
-	       bench_median_ns(&threads[0]) / bench_median_ns(&threads[1]), LEAST_SPEEDUP);
+	held &= bench_report("An update", updates, sizeof(updates) / sizeof(*updates));
 	report_tracer();
 	return held ? EXIT_SUCCESS : EXIT_FAILURE;
 }

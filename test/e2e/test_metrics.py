@@ -85,6 +85,14 @@ def test_no_names_give_one_series_twice(kind):
     assert len(set(series)) == len(series) > 100
 
 
+def test_the_programs_locale_neither_reaches_the_text_nor_changes(tmp_path):
+    if run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de", status=None).returncode:
+        pytest.skip("needs the locales package")
+    done = run(SCENARIOS, "localized", env={"LOCPATH": tmp_path, "LC_ALL": "de"})
+    assert done.stderr == "0,5"
+    assert "\nlatency_seconds_sum 0.0005005\n" in done.stdout
+
+
 def test_it_counts_without_rseq():
     text = run(EXAMPLE, env={"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}).stdout
     assert "\ndb_queries_total 500\n" in text

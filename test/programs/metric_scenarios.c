@@ -1,4 +1,5 @@
 /* metric_scenarios SCENARIO [ARGUMENT]...: gives known values to metrics, for test_metrics.py. */
+#include <locale.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -140,6 +141,14 @@ static void scrape_and_die(void)
 	raise(SIGKILL);
 }
 
+static void localized(void)
+{
+	setlocale(LC_ALL, "");
+	fill();
+	must(xtc_metrics_dump_prometheus(STDOUT_FILENO));
+	fprintf(stderr, "%.1f", 0.5);
+}
+
 static void forked(void)
 {
 	fill();
@@ -178,7 +187,7 @@ int main(int argc, char **argv)
 		{"tidy", tidy},     {"undumpable", undumpable},
 		{"linger", linger}, {"scrape-and-die", scrape_and_die},
 		{"fork", forked},   {"tracer", tracer},
-		{"losses", losses},
+		{"losses", losses}, {"localized", localized},
 	};
 
 	arguments = argv + 2;
