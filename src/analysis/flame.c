@@ -210,7 +210,7 @@ static void on_span(void *self, const struct trace_span *span)
 {
 	struct flame *flame = self;
 
-	if (span->id || !span->task || !span_fits(flame, span->name, span->matches))
+	if (!span->single_event || !span->task || !span_fits(flame, span->name, span->matches))
 		return;
 	VEC_FOR (pending, flame->in_poll)
 		mark(pending, span);

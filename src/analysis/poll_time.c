@@ -230,17 +230,17 @@ static void on_span(void *state, const struct trace_span *span)
 	struct poll_time *self = state;
 	/* One that is still entered has not been through on_span_exit(). */
 	uint64_t end_ns = span->entered && span->open ? span->process->last_ns : span->end_ns;
-	struct timed_task *task = span->id ? map_find(&self->tasks, span->task)
-					   : advance_task(self, span->task, end_ns);
+	struct timed_task *task = !span->single_event ? map_find(&self->tasks, span->task)
+						      : advance_task(self, span->task, end_ns);
 
 	if (end_ns < self->from_ns || span->start_ns >= self->to_ns)
 		return;
 	self->spans++;
 	self->taskless_spans += !span->task;
 	count_owner(self, span->name, poll_time_inside(self, span->start_ns, end_ns));
-	if (task && (!span->id || span->entered))
+	if (task && (span->single_event || span->entered))
 		count_task(self, span->name, task);
-	if (!task || span->id)
+	if (!task || !span->single_event)
 		return;
 	claim(self, &task->pieces, span);
 	if (task->lane)

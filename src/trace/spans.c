@@ -106,6 +106,7 @@ void spans_take_whole(struct model *model, const struct trace_event *event)
 		.start_ns = timing == SLOT_START ? ns : event->time_ns - ns,
 		.end_ns = event->time_ns,
 		.exits = 1,
+		.single_event = true,
 		.matches = matches(model, event),
 	};
 	span.entered_ns = span.start_ns;

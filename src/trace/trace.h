@@ -163,6 +163,7 @@ struct trace_span {
 	uint64_t entered_ns;       /* its latest enter */
 	uint64_t active_ns;        /* the sum from each enter to its exit */
 	uint64_t exits;
+	bool single_event; /* so it is delivered only as it ends, during that event */
 	bool entered;
 	bool open;    /* known not to have ended, so it lasted at least until end_ns */
 	bool partial; /* a gap hides some of it */

@@ -15,6 +15,7 @@
 	X(rank) \
 	X(flamegraph) \
 	X(slice) \
+	X(export) \
 	/* the end */
 /* clang-format on */
 

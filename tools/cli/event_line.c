@@ -7,105 +7,122 @@
 
 #define STACK_COLUMNS 100
 
-static void put(const char *text)
+static void put(FILE *out, const char *text)
 {
-	fputs_unlocked(text, stdout);
+	fputs_unlocked(text, out);
 }
 
 /* printf would be most of the time that a listing takes. */
-static void put_number(uint64_t number)
+void event_line_number(FILE *out, uint64_t number)
 {
 	char digits[21] = {0}, *first = &digits[20];
 
 	do
 		*--first = (char)('0' + number % 10);
 	while (number /= 10);
-	put(first);
+	put(out, first);
 }
 
-static void put_text(struct d9_text text, bool json)
+static void put_text(FILE *out, struct d9_text text, bool json)
 {
 	bool bare = !json && text.bytes;
 
 	for (size_t i = 0; bare && i < text.bytes; i++)
 		bare = text.at[i] > ' ' && text.at[i] <= '~' && text.at[i] != '"';
 	if (bare)
-		fwrite_unlocked(text.at, 1, text.bytes, stdout);
+		fwrite_unlocked(text.at, 1, text.bytes, out);
 	else
-		json_write_string(stdout, text.at, text.bytes);
+		json_write_string(out, text.at, text.bytes);
 }
 
-static void put_value(const struct trace_event *event, const struct d9_value *pooled, bool json);
+static void put_value(FILE *out, const struct trace_event *event, const struct d9_value *pooled,
+		      bool json);
 
-static void put_container(const struct trace_event *event, const struct d9_value *container,
-			  bool json)
+static void put_container(FILE *out, const struct trace_event *event,
+			  const struct d9_value *container, bool json)
 {
 	/* The keys of a dynamic map need not be text, so in JSON it is a list of pairs. */
 	bool pairs = json && container->type == D9_MAP, list = container->type == D9_LIST;
 	struct d9_items items = event_items(event, container);
 	struct d9_value item;
 
-	put(list || pairs ? "[" : "{");
+	put(out, list || pairs ? "[" : "{");
 	for (size_t i = 0; d9_next_item(&items, &item); i++) {
 		bool second = !list && i % 2;
-		put(!i ? "" : second && !pairs ? (json ? ":" : "=") : json ? "," : ", ");
-		put(pairs && !second ? "[" : "");
-		put_value(event, &item, json);
-		put(pairs && second ? "]" : "");
+		put(out, !i ? "" : second && !pairs ? (json ? ":" : "=") : json ? "," : ", ");
+		put(out, pairs && !second ? "[" : "");
+		put_value(out, event, &item, json);
+		put(out, pairs && second ? "]" : "");
 	}
-	put(list || pairs ? "]" : "}");
+	put(out, list || pairs ? "]" : "}");
 }
 
-static void put_stack(const struct trace_event *event, const struct d9_value *pooled,
+static void put_stack(FILE *out, const struct trace_event *event, const struct d9_value *pooled,
 		      const struct d9_value *stack, bool json)
 {
-	put("[");
+	put(out, "[");
 	if (!json)
-		put(text_stack(event_stack(event, pooled), STACK_COLUMNS).s);
+		put(out, text_stack(event_stack(event, pooled), STACK_COLUMNS).s);
 	for (size_t i = 0; json && i < stack->count; i++) {
-		put(i ? "," : "");
-		put_number(d9_stack_frame(stack, i));
+		put(out, i ? "," : "");
+		event_line_number(out, d9_stack_frame(stack, i));
 	}
-	put("]");
+	put(out, "]");
 }
 
-static void put_value(const struct trace_event *event, const struct d9_value *pooled, bool json)
+static void put_value(FILE *out, const struct trace_event *event, const struct d9_value *pooled,
+		      bool json)
 {
 	struct d9_value value = event_resolve(event, pooled);
 
 	switch (value.type) {
 	case D9_ABSENT:
-		put("null");
+		put(out, "null");
 		break;
 	case D9_I64:
-		printf("%" PRId64, value.integer);
+		fprintf(out, "%" PRId64, value.integer);
 		break;
 	case D9_F64:
-		json_write_real(stdout, value.real);
+		json_write_real(out, value.real);
 		break;
 	case D9_BOOL:
-		put(value.number ? "true" : "false");
+		put(out, value.number ? "true" : "false");
 		break;
 	case D9_STRING:
-		put_text(d9_value_text(&value), json);
+		put_text(out, d9_value_text(&value), json);
 		break;
 	case D9_BYTES:
-		put(json ? "\"" : "0x");
+		put(out, json ? "\"" : "0x");
 		for (size_t i = 0; i < value.count; i++)
-			printf("%02x", value.at[i]);
-		put(json ? "\"" : "");
+			fprintf(out, "%02x", value.at[i]);
+		put(out, json ? "\"" : "");
 		break;
 	case D9_STACK:
-		put_stack(event, pooled, &value, json);
+		put_stack(out, event, pooled, &value, json);
 		break;
 	case D9_STRING_MAP:
 	case D9_LIST:
 	case D9_MAP:
-		put_container(event, &value, json);
+		put_container(out, event, &value, json);
 		break;
 	default:
-		put_number(value.number);
+		event_line_number(out, value.number);
 	}
+}
+
+void event_line_fields(FILE *out, const struct trace_event *event)
+{
+	const struct d9_schema *schema = event->type->schema;
+	const struct d9_value *values = event_values(event);
+
+	put(out, "{");
+	for (size_t i = 0; i < schema->field_count; i++) {
+		put(out, i ? "," : "");
+		put_text(out, schema->field_names[i], true);
+		put(out, ":");
+		put_value(out, event, &values[i], true);
+	}
+	put(out, "}");
 }
 
 static void put_column(uint64_t number, bool known, int width)
@@ -127,33 +144,33 @@ void event_line_text(const struct trace_event *event)
 	       timed ? text_time_of_day(event->process, event->time_ns).s : "-");
 	put_column(worker, worker != TRACE_NO_WORKER, 6);
 	put_column(task, task, 11);
-	put("  ");
+	put(stdout, "  ");
 	/* A span's schema is named after its module, file and line; span_name says it shorter. */
 	bool span = (type->kind == EVENT_SPAN_ENTER || type->kind == EVENT_SPAN_EXIT) &&
 		    event_has(event, SLOT_NAME);
 	if (span)
-		put(type->kind == EVENT_SPAN_ENTER ? "SpanEnter" : "SpanExit");
+		put(stdout, type->kind == EVENT_SPAN_ENTER ? "SpanEnter" : "SpanExit");
 	else
 		text_write(stdout, type->name, strlen(type->name));
 	for (size_t i = 0; i < type->schema->field_count; i++) {
 		bool in_column = i == type->slots[SLOT_TASK] || i == type->slots[SLOT_WORKER];
 		if (values[i].type == D9_ABSENT || in_column)
 			continue;
-		put(" ");
-		put_text(type->schema->field_names[i], false);
-		put("=");
-		put_value(event, &values[i], false);
+		put(stdout, " ");
+		put_text(stdout, type->schema->field_names[i], false);
+		put(stdout, "=");
+		put_value(stdout, event, &values[i], false);
 	}
-	put("\n");
+	put(stdout, "\n");
 }
 
 static void put_member(const char *key, uint64_t number, bool known)
 {
-	put(key);
+	put(stdout, key);
 	if (known)
-		put_number(number);
+		event_line_number(stdout, number);
 	else
-		put("null");
+		put(stdout, "null");
 }
 
 static void put_json_times(const struct trace_event *event)
@@ -168,7 +185,7 @@ static void put_json_times(const struct trace_event *event)
 		printf(",\"offset_ms\":%s%" PRIu64 ".%06" PRIu64, offset_ns < 0 ? "-" : "",
 		       size_ns / 1000000, size_ns % 1000000);
 	else
-		put(",\"offset_ms\":null");
+		put(stdout, ",\"offset_ms\":null");
 	put_member(",\"unix_ns\":", unix_ns, unix_ns);
 }
 
@@ -176,32 +193,25 @@ void event_line_json(const struct trace_event *event)
 {
 	const struct event_type *type = event->type;
 	uint64_t worker = event_owning_worker(event), task = event_owning_task(event);
-	const struct d9_value *values = event_values(event);
 
-	put("{\"name\":");
-	put_text(type->schema->name, true);
+	put(stdout, "{\"name\":");
+	put_text(stdout, type->schema->name, true);
 	put_json_times(event);
-	put(",\"process\":");
+	put(stdout, ",\"process\":");
 	json_write_string(stdout, event->process->name, strlen(event->process->name));
 	put_member(",\"worker\":", worker, worker != TRACE_NO_WORKER);
 	put_member(",\"task\":", task, task);
-	put(",\"fields\":{");
-	for (size_t i = 0; i < type->schema->field_count; i++) {
-		put(i ? "," : "");
-		put_text(type->schema->field_names[i], true);
-		put(":");
-		put_value(event, &values[i], true);
-	}
-	put("}");
+	put(stdout, ",\"fields\":");
+	event_line_fields(stdout, event);
 	if (event_has(event, SLOT_STACK)) {
 		const struct trace_stack *stack = event_stack(event, event_slot(event, SLOT_STACK));
-		put(",\"stack\":[");
+		put(stdout, ",\"stack\":[");
 		for (size_t i = 0; i < stack->depth; i++) {
-			put(i ? "," : "");
+			put(stdout, i ? "," : "");
 			json_write_string(stdout, stack->frames[i]->name,
 					  strlen(stack->frames[i]->name));
 		}
-		put("]");
+		put(stdout, "]");
 	}
-	put("}\n");
+	put(stdout, "}\n");
 }

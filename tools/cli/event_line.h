@@ -2,6 +2,8 @@
 #ifndef XT_CLI_EVENT_LINE_H
 #define XT_CLI_EVENT_LINE_H
 
+#include <stdio.h>
+
 #include "trace/trace.h"
 
 #define EVENT_LINE_HEADINGS "       at ms      time (UTC) worker        task  event"
@@ -9,5 +11,8 @@
 void event_line_text(const struct trace_event *event);
 /* Every field, with exact integers. */
 void event_line_json(const struct trace_event *event);
+/* Its fields as a JSON object. */
+void event_line_fields(FILE *out, const struct trace_event *event);
+void event_line_number(FILE *out, uint64_t number);
 
 #endif

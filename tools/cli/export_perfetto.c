@@ -1,0 +1,381 @@
+/*
+ * Trace Event JSON. Times are from the trace's first scheduler event, as in every other output.
+ * Slices on one track must nest, so whatever may straddle a poll's edge has a track of its own.
+ */
+#include <inttypes.h>
+
+#include "analysis/stack_groups.h"
+#include "export.h"
+#include "json.h"
+
+#define STACK_FRAMES 24
+
+enum track_kind {
+	TRACK_WORKER,
+	TRACK_THREAD,
+	TRACK_OFF_CPU,
+	TRACK_GAPS,
+	TRACK_KINDS,
+};
+
+/* By worker id. */
+struct lane {
+	bool polling;
+	uint64_t poll_ns;
+	uint64_t flow; /* that ends at this poll, or 0 */
+};
+
+struct waker {
+	uint64_t time_ns, worker;
+};
+
+struct perfetto {
+	FILE *out;
+	struct trace *trace;
+	const struct trace_process *process;
+	const struct trace_event *event; /* the one being delivered */
+	uint64_t events, flows;
+	uint64_t track_count;
+	struct map tracks[TRACK_KINDS], lanes;
+	struct map wakers; /* by task: its wakes that no poll has followed */
+};
+
+struct wakers {
+	struct waker first, latest;
+};
+
+static void put(const struct perfetto *self, const char *text)
+{
+	fputs_unlocked(text, self->out);
+}
+
+static void put_text(const struct perfetto *self, const char *key, const char *text)
+{
+	put(self, key);
+	json_write_string(self->out, text, strlen(text));
+}
+
+static void put_number(const struct perfetto *self, const char *key, uint64_t number)
+{
+	put(self, key);
+	event_line_number(self->out, number);
+}
+
+/* Perfetto drops an event with a negative time. */
+static uint64_t offset_ns(const struct perfetto *self, uint64_t time_ns)
+{
+	int64_t offset = trace_offset_ns(self->process, time_ns);
+
+	return offset > 0 ? (uint64_t)offset : 0;
+}
+
+/* Leaves the object open. */
+static void begin(struct perfetto *self, const char *phase, const char *category, const char *name,
+		  uint64_t track, uint64_t time_ns)
+{
+	if (ferror_unlocked(self->out))
+		trace_stop(self->trace);
+	put(self, self->events++ ? ",\n{\"ph\":\""
+				 : "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{\"ph\":\"");
+	put(self, phase);
+	put(self, "\",\"cat\":\"");
+	put(self, category);
+	put_text(self, "\",\"name\":", name);
+	put_number(self, ",\"pid\":", self->process->index + 1);
+	put_number(self, ",\"tid\":", track);
+	put(self, ",\"ts\":");
+	export_put_scaled(self->out, offset_ns(self, time_ns), 3);
+}
+
+static void begin_slice(struct perfetto *self, const char *category, const char *name,
+			uint64_t track, uint64_t start_ns, uint64_t end_ns)
+{
+	begin(self, "X", category, name, track, start_ns);
+	put(self, ",\"dur\":");
+	export_put_scaled(self->out,
+			  trace_elapsed(offset_ns(self, start_ns), offset_ns(self, end_ns)), 3);
+}
+
+static void put_name(struct perfetto *self, const char *what, uint64_t track, const char *name)
+{
+	begin(self, "M", "__metadata", what, track, self->process->first_ns);
+	put_text(self, ",\"args\":{\"name\":", name);
+	put(self, "}}");
+}
+
+/* Tracks are numbered past any pid, since Perfetto takes a tid that equals one for a main thread.
+ */
+static uint64_t track_for(struct perfetto *self, enum track_kind kind, uint64_t id,
+			  const char *thread_name)
+{
+	enum {
+		FIRST_TRACK = 1000000
+	};
+	static const char *const kinds[] = {"worker", "thread", "off-CPU, thread",
+					    "not recorded, worker"};
+	uint64_t *track = MAP_GET(&self->tracks[kind], id, uint64_t);
+	struct text name;
+
+	if (*track)
+		return *track;
+	*track = FIRST_TRACK + self->track_count++;
+	if ((kind == TRACK_WORKER || kind == TRACK_GAPS) && id == TRACE_NO_WORKER)
+		sprintf(name.s, kind == TRACK_WORKER ? "outside workers" : "not recorded");
+	else
+		sprintf(name.s, "%s %" PRIu64 "%s%.200s", kinds[kind], id,
+			thread_name[0] ? " " : "", thread_name);
+	put_name(self, "thread_name", *track, name.s);
+	return *track;
+}
+
+static uint64_t worker_track(struct perfetto *self, uint64_t worker)
+{
+	return track_for(self, TRACK_WORKER, worker, "");
+}
+
+static void forget_process(struct perfetto *self)
+{
+	for (size_t kind = 0; kind < TRACK_KINDS; kind++)
+		map_free(&self->tracks[kind]);
+	map_free(&self->lanes);
+	map_free(&self->wakers);
+}
+
+static void on_process(void *state, const struct trace_process *process)
+{
+	struct perfetto *self = state;
+	struct text name;
+
+	forget_process(self);
+	self->process = process;
+	sprintf(name.s, "%.200s%s%.200s", process->service, process->service[0] ? " " : "",
+		basename(process->name));
+	put_name(self, "process_name", 0, name.s);
+}
+
+static void on_poll_begin(void *state, const struct trace_poll *poll)
+{
+	struct perfetto *self = state;
+	struct lane *lane = MAP_GET(&self->lanes, poll->worker->id, struct lane);
+	struct wakers *wakers = map_find(&self->wakers, poll->task);
+
+	lane->polling = true;
+	lane->poll_ns = poll->start_ns;
+	if (wakers)
+		map_remove(&self->wakers, wakers);
+}
+
+static void put_flow(struct perfetto *self, const char *phase, uint64_t flow, uint64_t track,
+		     uint64_t time_ns)
+{
+	begin(self, phase, "wake", "wake", track, time_ns);
+	put_number(self, ",\"id\":", flow);
+	put(self, phase[0] == 'f' ? ",\"bp\":\"e\"}" : "}");
+}
+
+static void on_poll(void *state, const struct trace_poll *poll)
+{
+	struct perfetto *self = state;
+	struct lane *lane = MAP_GET(&self->lanes, poll->worker->id, struct lane);
+	uint64_t track = worker_track(self, poll->worker->id);
+
+	begin_slice(self, "poll", poll->location[0] ? poll->location : "poll", track,
+		    poll->start_ns, poll->end_ns);
+	put_number(self, ",\"args\":{\"task\":", poll->task);
+	if (poll->state != TRACE_POLL_FINISHED)
+		put_text(self, ",\"state\":", export_poll_state(poll));
+	put(self, "}}");
+	if (lane->flow)
+		put_flow(self, "f", lane->flow, track, poll->start_ns);
+	*lane = (struct lane){0};
+}
+
+static void on_park(void *self, const struct trace_period *park)
+{
+	begin_slice(self, "park", "parked", worker_track(self, park->worker->id), park->start_ns,
+		    park->end_ns);
+	put_number(self, ",\"args\":{\"sched_wait_ns\":", park->sched_wait_ns);
+	put(self, "}}");
+}
+
+/* An arrow starts only from a slice, so each wake is one, of no length. */
+static void on_wake(void *state, const struct trace_wake *wake)
+{
+	struct perfetto *self = state;
+	struct wakers *wakers = MAP_GET(&self->wakers, wake->task, struct wakers);
+
+	wakers->latest = (struct waker){wake->time_ns, wake->waker_worker};
+	if (!wakers->first.time_ns)
+		wakers->first = wakers->latest;
+	begin_slice(self, "wake", "wake", worker_track(self, wake->waker_worker), wake->time_ns,
+		    wake->time_ns);
+	put_number(self, ",\"args\":{\"task\":", wake->task);
+	put_number(self, ",\"waker\":", wake->waker);
+	put(self, "}}");
+}
+
+static void on_delay(void *state, const struct trace_delay *delay)
+{
+	struct perfetto *self = state;
+	const struct wakers *wakers = map_find(&self->wakers, delay->poll->task);
+
+	if (!wakers)
+		return;
+	/* The first wake does not count if a gap followed it. */
+	struct waker waker =
+		wakers->first.time_ns == delay->wake_ns ? wakers->first : wakers->latest;
+	MAP_GET(&self->lanes, delay->poll->worker->id, struct lane)->flow = ++self->flows;
+	put_flow(self, "s", self->flows, worker_track(self, waker.worker), waker.time_ns);
+}
+
+static void on_task_end(void *state, const struct trace_task *task)
+{
+	struct perfetto *self = state;
+	struct wakers *wakers = map_find(&self->wakers, task->task);
+
+	if (wakers)
+		map_remove(&self->wakers, wakers);
+}
+
+/* A span's whole life, on a track that Perfetto chooses. */
+static void put_span_edge(struct perfetto *self, const struct trace_span *span, uint64_t id,
+			  bool begins, bool with_fields)
+{
+	begin(self, begins ? "b" : "e", "span", span->name, 0,
+	      begins ? span->start_ns : span->end_ns);
+	put_number(self, ",\"id2\":{\"local\":\"", id);
+	put(self, span->single_event ? "s\"}" : "\"}");
+	if (with_fields) {
+		put(self, ",\"args\":");
+		event_line_fields(self->out, self->event);
+	} else if (!begins && (span->open || span->partial)) {
+		put(self, span->open ? ",\"args\":{\"state\":\"open\"}"
+				     : ",\"args\":{\"state\":\"partial\"}");
+	}
+	put(self, "}");
+}
+
+static void on_span_enter(void *self, const struct trace_span *span)
+{
+	if (!span->exits && !span->partial)
+		put_span_edge(self, span, span->id, true, true);
+}
+
+/* The part of it that ran in one poll. */
+static void on_span_exit(void *state, const struct trace_span *span)
+{
+	struct perfetto *self = state;
+	uint64_t worker = span->worker;
+	const struct lane *lane = map_find(&self->lanes, worker);
+
+	if (!lane || !lane->polling || lane->poll_ns > span->entered_ns)
+		return;
+	begin_slice(self, "span", span->name, worker_track(self, worker), span->entered_ns,
+		    span->end_ns);
+	put(self, "}");
+}
+
+static void on_span(void *state, const struct trace_span *span)
+{
+	struct perfetto *self = state;
+	bool whole = span->single_event;
+	uint64_t id = whole ? self->events : span->id;
+
+	if (whole || !span->entered_ns)
+		put_span_edge(self, span, id, true, whole);
+	put_span_edge(self, span, id, false, false);
+}
+
+static void on_sample(void *state, const struct trace_sample *sample)
+{
+	struct perfetto *self = state;
+	const struct trace_stack *stack = sample->stack;
+	size_t first = stack_telling_frame(stack);
+	const char *name = stack->depth ? stack->frames[first]->name : "[no stack]";
+
+	if (sample->off_cpu && !sample->poll && !sample->duration_ns)
+		return; /* says only that a thread went idle */
+	uint64_t track = track_for(self, sample->off_cpu ? TRACK_OFF_CPU : TRACK_THREAD,
+				   sample->tid, sample->thread_name);
+	begin_slice(self, sample->off_cpu ? "off-cpu" : "on-cpu", name, track, sample->time_ns,
+		    sample->time_ns + sample->duration_ns);
+	put(self, ",\"args\":{\"stack\":[");
+	for (size_t i = 0; i < stack->depth && i < first + STACK_FRAMES; i++)
+		put_text(self, i ? "," : "", stack->frames[i]->name);
+	put(self, "]}}");
+}
+
+static void on_gap(void *self, const struct trace_gap *gap)
+{
+	begin_slice(self, "gap", export_gap_cause(gap),
+		    track_for(self, TRACK_GAPS, gap->worker, ""), gap->from_ns, gap->until_ns);
+	put(self, "}");
+}
+
+static void put_counter(struct perfetto *self, const char *name, enum event_slot slot)
+{
+	const struct trace_event *event = self->event;
+	const char *runtime = event_string(event, event_slot(event, SLOT_NAME));
+
+	if (!event_has(event, slot))
+		return;
+	begin(self, "C", "counter", name, 0, event->time_ns);
+	put_text(self, ",\"args\":{", runtime[0] ? runtime : "tasks");
+	put_number(self, ":", event_number(event, slot));
+	put(self, "}}");
+}
+
+static void on_event(void *state, const struct trace_event *event)
+{
+	struct perfetto *self = state;
+	enum event_kind kind = event->type->kind;
+
+	self->event = event;
+	if (kind == EVENT_QUEUE_SAMPLE || kind == EVENT_RUNTIME_METRICS) {
+		put_counter(self, "global queue", SLOT_QUEUE);
+		put_counter(self, "alive", SLOT_LIVE_TASKS);
+	} else if (kind != EVENT_SPAN_ENTER && kind != EVENT_WHOLE_SPAN) {
+		uint64_t track = worker_track(self, event_owning_worker(event));
+		begin(self, "i", "event", event->type->name, track, event->time_ns);
+		put(self, ",\"s\":\"t\",\"args\":");
+		event_line_fields(self->out, event);
+		put(self, "}");
+	}
+}
+
+bool export_perfetto(struct reading *reading, FILE *out, uint64_t *rows)
+{
+	const uint64_t drawn_otherwise = (EVENT_BIT(EVENT_WAKE + 1) - 1) |
+					 EVENT_BIT(EVENT_SPAN_EXIT) | EVENT_BIT(EVENT_SPAN_CLOSE) |
+					 EVENT_BIT(EVENT_SAMPLE);
+	const uint64_t bare_addresses =
+		EVENT_BIT(EVENT_TASK_DUMP) | EVENT_BIT(EVENT_ALLOC) | EVENT_BIT(EVENT_FREE);
+	struct perfetto self = {out, reading->trace};
+	struct trace_hooks hooks = {
+		.process_begin = on_process,
+		.gap = on_gap,
+		.poll_begin = on_poll_begin,
+		.poll = on_poll,
+		.parked = on_park,
+		.wake = on_wake,
+		.delay = on_delay,
+		.task_end = on_task_end,
+		.span_enter = on_span_enter,
+		.span_exit = on_span_exit,
+		.span = on_span,
+		.sample = on_sample,
+		.event = on_event,
+		.event_kinds =
+			((EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1) | EVENT_BIT(EVENT_METRIC)) &
+			~(drawn_otherwise | bare_addresses),
+		.needs_origin = true,
+	};
+
+	trace_observe(reading->trace, &hooks, &self);
+	bool read = reading_run(reading);
+	if (self.events)
+		put(&self, "\n]}\n");
+	forget_process(&self);
+	*rows = self.events;
+	return read;
+}
