@@ -118,6 +118,14 @@ XTC_API int xtc_tail_dump_dial9(int fd);
  */
 XTC_API int xtc_tail_spill_dial9(const char *dir);
 
+/*
+ * Spills to XTC_TAIL_DIR when a span of this name has lasted `limit_ns`, whether or not it ends. A
+ * NULL name stands for every span without a limit of its own, and 0 removes a limit. It starts the
+ * watchdog thread. XTC_E_INVAL: a negative limit. XTC_E_RANGE: the name passes 255 bytes.
+ * XTC_E_RESOURCE: 64 names have had limits already.
+ */
+XTC_API int xtc_tail_spill_on_span(const char *name, int64_t limit_ns);
+
 /* Counts run from the start of the process or the last xtc_tail_reset(). */
 typedef struct xtc_tail_status {
 	size_t size; /* set this to sizeof(xtc_tail_status_t) */
@@ -144,6 +152,11 @@ typedef struct xtc_tail_status {
 	uint64_t last_spill_ns;  /* when the last good spill was taken, or 0 */
 	char last_spill_path[512];
 	char last_error_text[512];
+
+	uint64_t spills_limited; /* triggers that the rate limit held back */
+	/* Bit n - 1: signal n is a trigger, but another handler has since replaced the recorder's.
+	 */
+	uint64_t signals_displaced;
 } xtc_tail_status_t;
 
 /* XTC_E_INVAL: `status` is NULL or its size is not set. Async-signal-safe. */

@@ -10,6 +10,7 @@ analysis_dep = declare_dependency(
     'flags.c',
     'heap.c',
     'histogram.c',
+    'incidents.c',
     'metrics.c',
     'io.c',
     'overview.c',

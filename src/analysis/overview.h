@@ -6,6 +6,7 @@
 #include "coverage.h"
 #include "delays.h"
 #include "heap.h"
+#include "incidents.h"
 #include "io.h"
 #include "metrics.h"
 #include "polls.h"
@@ -20,6 +21,7 @@
 #define OVERVIEW_PARTS(X)                                                                          \
 	X(census)                                                                                  \
 	X(coverage)                                                                                \
+	X(incidents)                                                                               \
 	X(workers)                                                                                 \
 	X(polls)                                                                                   \
 	X(delays)                                                                                  \

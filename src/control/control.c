@@ -5,36 +5,34 @@
 #include <errno.h>
 #include <string.h>
 
-#include "record/arena.h"
 #include "record/facts.h"
 #include "record/parse.h"
 #include "record/settings.h"
+#include "record/span_limits.h"
+#include "record/switching.h"
 #include "record/writer.h"
 #include "spill/file.h"
-#include "spill/spill.h"
+#include "stats/publish.h"
 #include "watch/os.h"
 #include "watch/stacks.h"
-#include "stats/publish.h"
+#include "watch/triggers.h"
 
 /* Before the program's own constructors, and after its destructors. */
 #define OUTERMOST 101
 #define EXIT_PATIENCE_NS 200000000
 
-unsigned xtc_tail_gate;
+/* It has a page to itself, over which an arena file's can be mapped (record/switching.h). */
+static _Alignas(XT_MAX_PAGE_BYTES) unsigned gate_page[XT_MAX_PAGE_BYTES / sizeof(unsigned)];
+extern unsigned xtc_tail_gate __attribute__((alias("gate_page")));
 
 XTC_API void xtc_tail_load_once_(void);
-
-static bool spills_on(enum xt_trigger trigger)
-{
-	return *xt_settings.dir && (xt_load(xt_settings.triggers) & trigger);
-}
 
 /* Now, while the process still has the rights that it started with. */
 static void prepare_directory(void)
 {
 	static char path[PATH_MAX];
 
-	if (!*xt_settings.dir || !xtc_tail_on(XTC_TAIL_ALL))
+	if (!*xt_settings.dir || (!xt_gate_sources() && !*xt_process.arena_file))
 		return;
 	xt_text_copy(path, sizeof(path), xt_settings.dir);
 	if (!xt_make_directories(path, 0777))
@@ -64,6 +62,7 @@ static void end_and_follow(const struct locked *locked)
 	end(locked);
 	xt_os_follow();
 	xt_stacks_follow();
+	xt_triggers_follow();
 }
 
 unsigned xtc_tail_enable(unsigned sources)
@@ -91,8 +90,10 @@ unsigned xtc_tail_from_env(void)
 	begin(&locked);
 	if (xt_settings_from_env()) {
 		xt_process_set_sources(xt_load(xt_settings.sources));
-		enabled = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
+		enabled = xt_gate_sources();
 	}
+	if (*xt_settings.shm)
+		xt_process_stand_by();
 	prepare_directory();
 	end_and_follow(&locked);
 	return enabled;
@@ -110,6 +111,18 @@ int xtc_tail_configure(const char *name, const char *value)
 		xt_process_set_sources(xt_load(xt_settings.sources));
 	if (code == XTC_OK)
 		prepare_directory();
+	end_and_follow(&locked);
+	return code;
+}
+
+int xtc_tail_spill_on_span(const char *name, int64_t limit_ns)
+{
+	struct locked locked;
+
+	if (limit_ns < 0)
+		return XTC_E_INVAL;
+	begin(&locked);
+	int code = xt_span_limit_set(name, (uint64_t)limit_ns);
 	end_and_follow(&locked);
 	return code;
 }
@@ -175,9 +188,6 @@ __attribute__((destructor(OUTERMOST))) static void at_exit(void)
 		xtc_tail_worker_stop();
 	xt_stacks_flush(EXIT_PATIENCE_NS);
 	xt_metrics_publish();
-	/* The file is the only copy if the spill fails, so it stays then. */
-	if (!spills_on(XT_ON_EXIT) || !xt_load(arena->sources_ever) ||
-	    xt_spill(xt_settings.dir, "exit", XT_SPILL_LAST) == XTC_OK)
-		xt_arena_unlink();
+	xt_triggers_at_exit();
 	errno = saved;
 }

@@ -1,11 +1,14 @@
 /* The public calls that count what the rings hold, and the one that empties them. */
 #include <string.h>
 
+#include "record/parse.h"
 #include "record/report.h"
+#include "record/switching.h"
 #include "record/sys.h"
 #include "record/writer.h"
 #include "spill/snapshot.h"
 #include "watch/helper.h"
+#include "watch/signals.h"
 #include "watch/stacks.h"
 
 /* Sources that record through hooks alone. */
@@ -111,9 +114,20 @@ static void fill_from_arena(const struct xt_view *view, xtc_tail_status_t *statu
 	status->overflow_names = counter(view, XT_OVERFLOW_NAMES);
 	status->overflow_tasks = counter(view, XT_OVERFLOW_TASKS);
 	status->overflow_fields = counter(view, XT_OVERFLOW_FIELDS);
+	status->spills_limited = counter(view, XT_RATE_LIMITED);
 	for (uint32_t index = 1; index <= entries; index++)
 		status->live_tasks +=
 			xt_view_entry(view, index, &flight) && flight.kind == XT_TAG_TASK;
+}
+
+static void report_displaced(uint64_t signals)
+{
+	char name[16];
+	struct xt_text text = XT_TEXT(name);
+
+	xt_format_signal(&text, __builtin_ctzll(signals) + 1);
+	xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "the recorder's handler for ", name,
+		  " was displaced, so it spills only if the new one chains to it");
 }
 
 int xtc_tail_status(xtc_tail_status_t *status)
@@ -124,12 +138,15 @@ int xtc_tail_status(xtc_tail_status_t *status)
 	if (!status || status->size <= sizeof(status->size))
 		return XTC_E_INVAL;
 	full.size = xt_min(status->size, sizeof(full));
-	full.sources = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
+	full.sources = xt_gate_sources();
 	full.sources_live = (full.sources & HOOK_SOURCES) | xt_stacks_live();
 	if (xt_helper_is_running())
 		full.sources_live |= full.sources & XTC_TAIL_OS;
 	if (&xt_preloaded)
 		full.sources_live |= full.sources & XTC_TAIL_IO;
+	full.signals_displaced = xt_signals_displaced();
+	if (full.signals_displaced && !xt_load(xt_process.error))
+		report_displaced(full.signals_displaced);
 	xt_report_fill_status(&full);
 	if (open_view(&view))
 		fill_from_arena(&view, &full);

@@ -13,6 +13,7 @@
 #include "record/handoff.h"
 #include "record/process.h"
 #include "record/settings.h"
+#include "record/switching.h"
 #include "record/sys.h"
 #include "record/text.h"
 
@@ -121,11 +122,14 @@ static struct xt_arena *create_in(int dir, const char *name, const struct xt_lay
 		return NULL;
 	fchmod(fd, xt_load(xt_settings.mode));
 	struct xt_arena *arena = map_file(fd, layout->bytes);
-	xt_sys_close(fd);
-	if (arena && back_with_blocks((char *)arena, layout->pool_at)) {
+	bool backed = arena && back_with_blocks((char *)arena, layout->pool_at);
+	if (backed) {
+		xt_gate_share(fd, layout->bytes);
 		arena->layout = *layout;
-		return arena;
 	}
+	xt_sys_close(fd);
+	if (backed)
+		return arena;
 	int error = arena ? ENOSPC : errno;
 	if (arena)
 		munmap(arena, layout->bytes);

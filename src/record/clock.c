@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "record/switching.h"
 #include "record/sys.h"
 
 /* Two clock reads further apart than this were interrupted, and say little about the tick between.
@@ -62,6 +63,10 @@ void xt_clock_anchor(struct xt_clock *clock, uint64_t ticks, uint64_t ns)
 
 uint64_t xt_clock_refresh(struct xt_clock *clock)
 {
+	/* Every hook comes by here about once a millisecond, so the look costs the others nothing.
+	 */
+	xt_switching_notice();
+
 	uint64_t ns = xt_clock_ns(CLOCK_MONOTONIC);
 	bool too_soon = !clock->window_ticks && ns - clock->anchor_ns < XT_CLOCK_WINDOW_NS;
 

@@ -5,6 +5,7 @@
 #include "dial9/wire.h"
 #include "record/names.h"
 #include "record/spans.h"
+#include "record/switching.h"
 #include "record/sys.h"
 
 #define CPU_READ_NS 1000000U
@@ -38,6 +39,7 @@ static uint64_t read_cpu_ns(struct xt_writer *w, uint64_t now)
 	uint64_t least_ns = w->cpu_read_ns ? xt_load(w->ring->lane.cpu_ns) : 0;
 
 	w->cpu_read_ns = now;
+	xt_switching_settle();
 	return xt_max(xt_clock_ns(CLOCK_THREAD_CPUTIME_ID), least_ns);
 }
 

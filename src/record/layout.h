@@ -173,6 +173,7 @@ enum xt_counter {
 	XT_OVERFLOW_TASKS,
 	XT_OVERFLOW_FIELDS,
 	XT_LOST_SAMPLES,
+	XT_RATE_LIMITED,
 	XT_COUNTERS_USED,
 	XT_COUNTERS = 16,
 };
@@ -219,7 +220,7 @@ struct xt_arena {
 	_Atomic uint32_t text_used;
 	_Atomic uint32_t modules_used;
 	_Atomic uint32_t free_rings;
-	uint32_t reserved0;
+	_Atomic uint32_t switch_request; /* from outside: see switching.h */
 
 	/* Changed as tasks come and go: kept off the line above, which every hook reads. */
 	_Atomic uint64_t free_entries; /* a count against ABA << 32 | the first one's index */

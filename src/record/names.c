@@ -140,3 +140,14 @@ uint16_t xt_name_site(struct xt_arena *arena, const char *name, const char *file
 	};
 	return xt_name_intern(arena, pieces, XT_COUNT(pieces));
 }
+
+struct xt_piece xt_name_first_piece(const struct xt_arena *arena, uint16_t id)
+{
+	const char *base = (const char *)arena;
+	const _Atomic uint32_t *slots = (const void *)(base + arena->layout.slots_at);
+	uint32_t at = id && id < arena->layout.max_names ? xt_acquire(slots[id]) : 0;
+	const char *piece = base + at + sizeof(uint16_t);
+
+	return at ? (struct xt_piece){piece + 2, (uint8_t)piece[1], (uint8_t)piece[0]}
+		  : (struct xt_piece){"", 0, XT_PIECE_TEXT};
+}

@@ -15,6 +15,9 @@ uint16_t xt_name_intern(struct xt_arena *arena, const struct xt_piece *pieces, s
 /* Text of up to 4,080 bytes. */
 uint16_t xt_name_text(struct xt_arena *arena, const char *string);
 
+/* Of a name in this process's own arena; empty for id 0. */
+struct xt_piece xt_name_first_piece(const struct xt_arena *arena, uint16_t id);
+
 uint16_t xt_name_site(struct xt_arena *arena, const char *name, const char *file, uint32_t line);
 
 #endif

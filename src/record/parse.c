@@ -216,3 +216,13 @@ void xt_format_sources(struct xt_text *text, unsigned sources)
 			separator = ",";
 		}
 }
+
+void xt_format_signal(struct xt_text *text, int number)
+{
+	const char *name = sigabbrev_np(number);
+
+	xt_text_add(text, "SIG");
+	xt_text_add(text, name ? name : "RTMIN+");
+	if (!name)
+		xt_text_number(text, (uint64_t)(number - SIGRTMIN));
+}

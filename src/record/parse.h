@@ -37,6 +37,7 @@ bool xt_parse_signal(const char *text, int *number);
 bool xt_parse_sources(const char *text, unsigned *sources);
 
 /* The comma list that xt_parse_sources() reads. */
+void xt_format_signal(struct xt_text *text, int number); /* SIGUSR1, SIGRTMIN+3 */
 void xt_format_sources(struct xt_text *text, unsigned sources);
 
 #endif

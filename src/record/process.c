@@ -10,6 +10,7 @@
 #include "record/clock.h"
 #include "record/facts.h"
 #include "record/settings.h"
+#include "record/switching.h"
 #include "record/sys.h"
 #include "record/writer.h"
 
@@ -33,12 +34,16 @@ static void in_child(void)
 	if (inherited && !xt_self.busy && !xt_self.reading)
 		munmap(inherited, inherited_bytes);
 	inherited = NULL;
+	xt_gate_unshare();
 }
 
 static void prepare(void)
 {
 	static bool done;
 
+	/* After a raw clone(), which runs no fork handler. */
+	if (!xt_process_arena_if_any())
+		xt_gate_unshare();
 	if (done)
 		return;
 	done = true;
@@ -71,6 +76,17 @@ void xt_process_lock(sigset_t *saved)
 	prepare();
 }
 
+bool xt_process_try_lock(sigset_t *saved)
+{
+	block_signals(saved);
+	if (pthread_mutex_trylock(&xt_process.lock) != 0) {
+		pthread_sigmask(SIG_SETMASK, saved, NULL);
+		return false;
+	}
+	prepare();
+	return true;
+}
+
 void xt_process_unlock(const sigset_t *saved)
 {
 	pthread_mutex_unlock(&xt_process.lock);
@@ -78,7 +94,7 @@ void xt_process_unlock(const sigset_t *saved)
 }
 
 /* Each time that a source comes on begins an epoch: what was known before it may be stale. */
-static void publish_sources(struct xt_arena *arena, unsigned sources)
+void xt_process_publish_sources(struct xt_arena *arena, unsigned sources)
 {
 	unsigned before = xt_load(arena->sources);
 	uint64_t now = xt_clock_ns(CLOCK_MONOTONIC);
@@ -95,6 +111,13 @@ static void publish_sources(struct xt_arena *arena, unsigned sources)
 	xt_release(arena->sources, sources);
 	/* Release: xt_writer_catch_up() acquires it before it reads the epochs. */
 	xt_release(xt_process.state, ++changes << 8 | sources);
+	xt_gate_set(sources);
+}
+
+void xt_process_nudge_writers(void)
+{
+	if (xt_process_arena_if_any())
+		xt_release(xt_process.state, ++changes << 8 | xt_gate_sources());
 }
 
 static void note_machine(void)
@@ -135,7 +158,7 @@ static struct xt_arena *ensure_arena(void)
 	xt_store(arena->task_serial, arena->first_task_serial);
 	xt_facts_publish(arena);
 	xt_process_announce_metrics(arena);
-	publish_sources(arena, __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED));
+	xt_process_publish_sources(arena, xt_gate_sources());
 	xt_release(xt_process.arena, arena);
 	return arena;
 }
@@ -145,36 +168,47 @@ struct xt_arena *xt_process_arena(void)
 	struct xt_arena *arena = xt_process_arena_if_any();
 	sigset_t saved;
 
-	if (arena)
-		return arena;
-	block_signals(&saved);
-	if (pthread_mutex_trylock(&xt_process.lock) == 0) {
-		prepare();
+	if (!arena && xt_process_try_lock(&saved)) {
 		arena = ensure_arena();
-		pthread_mutex_unlock(&xt_process.lock);
+		xt_process_unlock(&saved);
 	}
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return arena;
+}
+
+/* In a forked child the loader's lock may be held by a thread that is not there. */
+static void scan_modules(void)
+{
+	static pid_t first_pid;
+
+	first_pid = first_pid ? first_pid : getpid();
+	if (first_pid == getpid())
+		xt_facts_scan_modules();
+}
+
+void xt_process_stand_by(void)
+{
+	if (xt_process_arena_if_any())
+		return;
+	scan_modules();
+	ensure_arena();
 }
 
 unsigned xt_process_set_sources(unsigned sources)
 {
-	static pid_t first_pid;
-	unsigned before = __atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED);
+	unsigned before = xt_gate_sources();
 	struct xt_arena *arena = xt_process_arena_if_any();
 
 	sources &= XTC_TAIL_ALL;
 	if (sources) {
-		/* In a forked child the loader's lock may be held by a thread that is not there. */
-		first_pid = first_pid ? first_pid : getpid();
-		if (!before && first_pid == getpid())
-			xt_facts_scan_modules();
+		if (!before)
+			scan_modules();
 		xt_process.arena_failed = false;
 		arena = ensure_arena();
 	}
 	if (arena)
-		publish_sources(arena, sources);
-	__atomic_store_n(&xtc_tail_gate, arena ? sources : 0, __ATOMIC_RELEASE);
+		xt_process_publish_sources(arena, sources);
+	else
+		xt_gate_set(0);
 	return before;
 }
 
@@ -183,4 +217,18 @@ bool xt_process_is_self(void)
 	const struct xt_arena *arena = xt_process_arena_if_any();
 
 	return !arena || arena->layout.pid == (uint32_t)getpid();
+}
+
+void xt_process_wake_watchdog(void)
+{
+	atomic_fetch_add(&xt_process.watchdog_wakes, 1);
+	xt_sys_wake(&xt_process.watchdog_wakes);
+}
+
+void xt_process_show_life(struct xt_arena *arena)
+{
+	uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
+
+	xt_store(arena->alive_ns, now_ns);
+	xt_store(arena->wall_offset_ns, xt_clock_ns(CLOCK_REALTIME) - now_ns);
 }

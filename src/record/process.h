@@ -24,6 +24,16 @@ struct xt_message {
 	_Atomic uint64_t words[XT_MESSAGE_BYTES / 8];
 };
 
+struct xt_last_crash {
+	_Atomic uint32_t spiller; /* the thread that may change the rest */
+	_Atomic bool handling;    /* the program's handler has not returned from it */
+	uint32_t tid;
+	int signal;
+	uint64_t address;
+	uint64_t ns;
+	uint64_t poll_ns;
+};
+
 struct xt_process {
 	/* A count of changes << 8 | the sources. A writer that has seen this value is up to date.
 	 */
@@ -45,6 +55,14 @@ struct xt_process {
 		_Atomic uint64_t deadline_ns;
 		_Atomic bool taking;
 	} stacks;
+
+	_Atomic uint32_t watchdog;       /* its phase; 0 while there is none */
+	_Atomic uint32_t watchdog_wakes; /* it sleeps on this */
+	_Atomic bool slow_span_busy, has_slow_span;
+	_Atomic bool changing_signals;
+	_Atomic bool switched; /* from outside, and not yet settled */
+	_Atomic bool exiting;
+	struct xt_last_crash crash;
 
 	_Atomic bool spilling;
 	_Atomic bool spill_failing;
@@ -78,6 +96,7 @@ void xt_process_announce_metrics(struct xt_arena *arena);
 
 /* For settings, facts and sources. Signals are blocked meanwhile, so a handler may take it too. */
 void xt_process_lock(sigset_t *saved);
+bool xt_process_try_lock(sigset_t *saved); /* async-signal-safe */
 void xt_process_unlock(const sigset_t *saved);
 
 static inline struct xt_arena *xt_process_arena_if_any(void)
@@ -91,6 +110,21 @@ struct xt_arena *xt_process_arena(void);
 
 /* Under the lock. Returns the previous sources. */
 unsigned xt_process_set_sources(unsigned sources);
+
+/* Under the lock. The same, where the arena exists and the loader must not be called. */
+void xt_process_publish_sources(struct xt_arena *arena, unsigned sources);
+
+/* Under the lock. Makes the arena while no source is on, so that one can be switched on later. */
+void xt_process_stand_by(void);
+
+/* Under the lock. Sends each recording thread's next hook down its slow path. */
+void xt_process_nudge_writers(void);
+
+/* Async-signal-safe. */
+void xt_process_wake_watchdog(void);
+
+/* Leaves the time in the arena, for whoever salvages it after a kill. Async-signal-safe. */
+void xt_process_show_life(struct xt_arena *arena);
 
 /* False in a vfork() child, which shares its parent's memory. Costs a system call. */
 bool xt_process_is_self(void);

@@ -57,7 +57,10 @@ static bool set_enable(const char *value)
 
 static bool set_dir(const char *value)
 {
-	return set_path(value, xt_settings.dir);
+	bool set = set_path(value, xt_settings.dir);
+
+	xt_release(xt_settings.has_dir, *xt_settings.dir != '\0');
+	return set;
 }
 
 static bool set_shm(const char *value)

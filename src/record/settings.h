@@ -35,6 +35,7 @@ struct xt_settings {
 	_Atomic uint64_t hz;
 	_Atomic unsigned sampler;
 	_Atomic unsigned mode;
+	_Atomic bool has_dir;
 	char dir[PATH_MAX]; /* absolute, or empty */
 	char shm[PATH_MAX];
 	char collector[96]; /* set by `xtc-tail record` */

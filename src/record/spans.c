@@ -7,6 +7,7 @@
 
 #include "record/fields.h"
 #include "record/lane.h"
+#include "record/span_limits.h"
 
 /* Deeper spans are recorded but do not follow their task. */
 #define MAX_DEPTH 32
@@ -253,6 +254,12 @@ static void move(xtc_tail_span_t *span, enum move how)
 	span->opaque[SHAPE] |= SHAPE_LEFT;
 	if (how == END) {
 		xt_write(w, XT_REC_SPAN_CLOSE, 0, 0, now, 1, id, 0);
+		if (xt_unlikely(now >= span->opaque[BEGAN_NS] &&
+				now - span->opaque[BEGAN_NS] >= xt_load(xt_least_span_limit_ns)))
+			xt_span_limit_check(w->arena,
+					    &(struct xt_slow_span){id, w->task >> XT_ID_SHIFT,
+								   span->opaque[BEGAN_NS], now,
+								   .shape = shape});
 		*span = xtc_tail_span_none();
 	} else if (how == ENTER) {
 		load_stack(w, xt_lane_entry(w), &stack);

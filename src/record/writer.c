@@ -8,7 +8,9 @@
 #include "record/arena.h"
 #include "record/lane.h"
 #include "record/settings.h"
+#include "record/signal_stack.h"
 #include "record/spans.h"
+#include "record/switching.h"
 
 /* Until this many rings lie unused, a new thread gets a new one and the dead keep their events. */
 #define SPARED_RINGS 16
@@ -118,8 +120,7 @@ static bool attach(struct xt_writer *w, struct xt_arena *arena)
 	w->entry = NULL;
 	ring->own.first_seq = next_seq(w);
 	xt_writer_identify(w, xt_clock_now(&w->clock));
-	if (have_exit_key)
-		pthread_setspecific(exit_key, w);
+	xt_writer_watch_exit();
 	return true;
 }
 
@@ -143,13 +144,21 @@ static bool catch_up(struct xt_writer *w, unsigned source)
 		xt_add(arena->counters[XT_LOST_NO_RING],
 		       atomic_exchange(&xt_process.early_losses, 0));
 
+	xt_switching_notice();
+
 	uint64_t state = xt_acquire(xt_process.state);
-	if (!(state & source))
+	if (!(state & source)) {
+		/* No worker hook will get further if only the helper's sources were asked for. */
+		if (source == XTC_TAIL_SCHED)
+			xt_switching_settle();
+		xt_switching_close_gate();
 		return false;
+	}
 	if (!xt_writer_attached() && !attach(w, arena)) {
 		xt_add(arena->counters[XT_LOST_NO_RING], 1);
 		return false;
 	}
+	xt_signal_stack_ensure();
 	follow_sources(w, state);
 	return true;
 }
@@ -182,6 +191,7 @@ static void at_thread_exit(void *unused)
 	struct xt_writer *w = &xt_self;
 
 	(void)unused;
+	xt_signal_stack_release();
 	if (!xt_writer_attached())
 		return;
 	xt_store(w->busy, true);
@@ -199,6 +209,12 @@ static void at_thread_exit(void *unused)
 	w->ring = NULL;
 	w->state = 0;
 	xt_leave(w);
+}
+
+void xt_writer_watch_exit(void)
+{
+	if (have_exit_key)
+		pthread_setspecific(exit_key, &xt_self);
 }
 
 /* Made early, since pthread_setspecific() allocates for any key past the first 32. */

@@ -52,6 +52,9 @@ void xt_writer_prepare(void);
 /* The rest of xt_enter(), for a thread that is new, interrupted or behind a change of sources. */
 struct xt_writer *xt_writer_catch_up(unsigned source);
 
+/* Has this thread give back its ring and its signal stack when it exits. */
+void xt_writer_watch_exit(void);
+
 void xt_writer_next_chunk(struct xt_writer *w);
 
 /* If it is set, a thread calls it for each chunk that it fills, while that is still `w->chunk`. */

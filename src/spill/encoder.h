@@ -48,6 +48,10 @@ enum xt_schema {
 	XT_GAUGE_READING,
 	XT_HIST_READING,
 	XT_DIST_READING,
+	XT_CRASH,
+	XT_SIGNAL,
+	XT_STALL,
+	XT_SLOW_SPAN,
 	XT_SCHEMAS,
 };
 
@@ -131,6 +135,7 @@ void xt_put_name(struct xt_encoder *e, uint32_t name);
 
 void xt_encode_metadata(struct xt_encoder *e, uint64_t live_tasks);
 void xt_encode_completeness(struct xt_encoder *e);
+void xt_encode_incident(struct xt_encoder *e, const struct xt_incident *incident);
 void xt_encode_mappings(struct xt_encoder *e);
 void xt_encode_metrics(struct xt_encoder *e);
 

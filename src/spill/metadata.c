@@ -5,9 +5,10 @@
 #define MAX_RUNTIMES 64
 
 static const char *const counter_keys[XT_COUNTERS_USED] = {
-	[XT_LOST_INTERRUPTED] = "xtc.lost.interrupted", [XT_LOST_NO_RING] = "xtc.lost.no_ring",
-	[XT_OVERFLOW_NAMES] = "xtc.overflow.names",     [XT_OVERFLOW_TASKS] = "xtc.overflow.tasks",
-	[XT_OVERFLOW_FIELDS] = "xtc.overflow.fields",   [XT_LOST_SAMPLES] = "xtc.lost.samples",
+	[XT_RATE_LIMITED] = "xtc.rate_limited",     [XT_LOST_INTERRUPTED] = "xtc.lost.interrupted",
+	[XT_LOST_NO_RING] = "xtc.lost.no_ring",     [XT_OVERFLOW_NAMES] = "xtc.overflow.names",
+	[XT_OVERFLOW_TASKS] = "xtc.overflow.tasks", [XT_OVERFLOW_FIELDS] = "xtc.overflow.fields",
+	[XT_LOST_SAMPLES] = "xtc.lost.samples",
 };
 
 /* A map's size comes first, so the entries are gone through twice: to count, then to write. */
@@ -101,6 +102,7 @@ static void put_entries(struct map *map, uint64_t live_tasks)
 	const struct xt_segment_request *request = map->e->request;
 	const struct xt_arena *arena = request->view->arena;
 
+	put_text(map, XT_REASON_KEY, request->reason);
 	for (size_t i = 0; i < XT_MAX_NOTES; i++)
 		if (map->notes[i] >> 16 && begin_entry(map, NULL)) {
 			xt_put_name(map->e, map->notes[i] >> 16);
@@ -111,7 +113,6 @@ static void put_entries(struct map *map, uint64_t live_tasks)
 		put_runtime(map, map->runtimes[i]);
 	put_text(map, "xtc.version", XT_VERSION);
 	put_number(map, "xtc.pid", request->view->layout.pid);
-	put_text(map, "xtc.reason", request->reason);
 	if (request->cursor)
 		put_number(map, "xtc.segment", request->cursor->segments);
 	put_sources(map, "xtc.sources", xt_load(arena->sources));

@@ -33,6 +33,9 @@
 	{                                                                                          \
 		"tid", D9_U32                                                                      \
 	}
+#define SIGNAL NUMBER("signal"), STRING("signal_name")
+#define PLACE NUMBER("tid"), WORKER, TASK, STRING("spawn_loc")
+#define OVERRUN NUMBER("start_ns"), NUMBER("limit_ns"), FLAG("ended")
 #define UNPARK PARK, NUMBER("sched_wait_ns")
 #define WAKE                                                                                       \
 	NUMBER("waker_task_id"), NUMBER("woken_task_id"),                                          \
@@ -134,6 +137,12 @@ static const struct schema {
 	[XT_CALL] = {"XtcSyscallEvent",
 		     {WORKER, TASK, NUMBER("fd"), NUMBER("bytes"), NUMBER("errno"),
 		      NUMBER("duration_ns"), STRING("op")}},
+	[XT_CRASH] = {"XtcCrashEvent",
+		      {SIGNAL, {"code", D9_I64}, NUMBER("address"), NUMBER("sender_pid"), PLACE}},
+	[XT_SIGNAL] = {"XtcSignalEvent", {SIGNAL, NUMBER("sender_pid")}},
+	[XT_STALL] = {"XtcStallEvent", {PLACE, OVERRUN}},
+	[XT_SLOW_SPAN] = {"XtcSlowSpanEvent",
+			  {NUMBER("span_id"), STRING("span_name"), TASK, OVERRUN}},
 	[XT_OPEN_SPAN] = {"XtcOpenSpanEvent",
 			  {NUMBER("span_id"), POOLED("span_name"), TASK, NUMBER("start_ns")}},
 };

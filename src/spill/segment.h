@@ -3,7 +3,11 @@
 #define XT_SPILL_SEGMENT_H
 
 #include "dial9/encode.h"
+#include "spill/incident.h"
 #include "spill/snapshot.h"
+
+/* The first entry of the metadata, where the disk budget finds it with one small read. */
+#define XT_REASON_KEY "xtc.reason"
 
 /* How far one destination has got. Zeroed, it has had nothing. */
 struct xt_cursor {
@@ -16,6 +20,7 @@ struct xt_cursor {
 struct xt_segment_request {
 	const struct xt_view *view;
 	const char *reason;
+	const struct xt_incidents *incidents; /* or NULL */
 	/* Advanced if the segment is written and `seal` agrees. NULL: all that is held. */
 	struct xt_cursor *cursor;
 	bool repeat_all;  /* with a cursor: all that is held, and advance it all the same */

@@ -8,7 +8,6 @@
 #include "record/settings.h"
 #include "record/sys.h"
 #include "record/writer.h"
-#include "spill/file.h"
 
 #define REMEMBERED_DIRS 8
 #define SELF_PROC "/proc/self"
@@ -96,9 +95,9 @@ static void remember(struct destination *destination, uint64_t ns)
 	oldest->last_ns = 0;
 }
 
-static int spill_view(const char *dir, struct xt_segment_request *request, bool has_turn)
+static int spill_view(const char *dir, struct xt_segment_request *request, bool has_turn,
+		      struct xt_file_result *result)
 {
-	struct xt_file_result result;
 	struct stat opened, closing;
 	int dir_fd = xt_sys_open(AT_FDCWD, dir, O_PATH | O_DIRECTORY, 0);
 
@@ -107,24 +106,25 @@ static int spill_view(const char *dir, struct xt_segment_request *request, bool 
 
 	size_t slot = has_turn ? find_destination(hash_directory(dir_fd, dir)) : 0;
 	request->cursor = has_turn ? &cursors[slot] : NULL;
-	int code = xt_file_write(dir_fd, xt_load(xt_settings.mode), request, &result);
+	int code = xt_file_write(dir_fd, xt_load(xt_settings.mode), request, result);
 	int error = errno;
 
 	if (fstat(dir_fd, &closing) == 0 && closing.st_ino == opened.st_ino &&
 	    closing.st_dev == opened.st_dev)
 		xt_sys_close(dir_fd);
 	if (code == XTC_OK && has_turn) {
-		remember(&destinations[slot], result.ns);
-		xt_add(xt_process.spills_missed, result.segment.missed);
+		remember(&destinations[slot], result->ns);
+		xt_add(xt_process.spills_missed, result->segment.missed);
 	}
 	if (code == XTC_OK)
-		xt_report_spill(dir, result.name, result.ns);
+		xt_report_spill(dir, result->name, result->ns);
 	errno = error;
 	return code;
 }
 
-int xt_spill(const char *dir, const char *reason, unsigned flags)
+int xt_spill(const char *dir, const struct xt_spill_order *order, struct xt_file_result *result)
 {
+	unsigned flags = order->flags;
 	int saved = errno;
 	struct xt_self_view self;
 	int code = xt_self_view_open(&self);
@@ -134,13 +134,14 @@ int xt_spill(const char *dir, const char *reason, unsigned flags)
 
 	struct xt_segment_request request = {
 		.view = &self.view,
-		.reason = reason,
+		.reason = order->reason,
+		.incidents = order->incidents,
 		.repeat_all = flags & XT_SPILL_ALL,
 		.close_polls = flags & XT_SPILL_LAST,
 		.proc_dir = SELF_PROC,
 	};
 	bool has_turn = !atomic_exchange(&xt_process.spilling, true);
-	code = has_turn || (flags & XT_SPILL_LAST) ? spill_view(dir, &request, has_turn)
+	code = has_turn || (flags & XT_SPILL_LAST) ? spill_view(dir, &request, has_turn, result)
 						   : XTC_E_AGAIN;
 	if (has_turn)
 		xt_release(xt_process.spilling, false);
@@ -159,7 +160,7 @@ int xtc_tail_spill_dial9(const char *dir)
 	if (!dir || !*dir)
 		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0,
 				 "cannot spill: no directory was given");
-	return xt_spill(dir, "call", 0);
+	return xt_spill(dir, &(struct xt_spill_order){"call"}, &(struct xt_file_result){0});
 }
 
 int xtc_tail_dump_dial9(int fd)

@@ -2,7 +2,7 @@
 #ifndef XT_SPILL_SPILL_H
 #define XT_SPILL_SPILL_H
 
-#include "spill/segment.h"
+#include "spill/file.h"
 
 enum xt_spill_flags {
 	/* Nothing may follow: close open polls, and do not give way to a spill in progress. */
@@ -11,8 +11,14 @@ enum xt_spill_flags {
 	XT_SPILL_ALL = 2,
 };
 
-/* As xtc_tail_spill_dial9(). `reason` goes in the metadata. */
-int xt_spill(const char *dir, const char *reason, unsigned flags);
+struct xt_spill_order {
+	const char *reason;
+	unsigned flags;
+	const struct xt_incidents *incidents; /* or NULL */
+};
+
+/* As xtc_tail_spill_dial9(). */
+int xt_spill(const char *dir, const struct xt_spill_order *order, struct xt_file_result *result);
 
 /* Views this process's arena, making it if need be. xt_self_view_close() must follow success. */
 struct xt_self_view {

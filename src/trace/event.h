@@ -35,6 +35,7 @@ enum event_kind {
 	EVENT_POLL_FULL,
 	EVENT_CQ_OVERFLOW,
 	EVENT_LOOP_POLL,
+	EVENT_INCIDENT,
 	EVENT_CUSTOM,
 
 	/* These describe the recording. A trace that has only them is empty. */

@@ -19,6 +19,7 @@ enum xt_job {
 	XT_JOB_STACKS,
 	XT_JOB_OS,
 	XT_JOB_SPILLS,
+	XT_JOB_SWITCH,
 	XT_JOBS
 };
 

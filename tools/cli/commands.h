@@ -9,6 +9,7 @@
 	X(record) \
 	X(snapshot) \
 	X(ship) \
+	X(sources) \
 	X(analyze) \
 	X(events) \
 	X(strands) \

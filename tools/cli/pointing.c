@@ -17,20 +17,15 @@ static bool refuse(const char *operand, struct target *target)
 	return false;
 }
 
-bool pointing_open(const struct pointing *pointing, const char *operand, struct target *target)
-{
-	int fd = pointing->memory_fd.given ? (int)xt_min(pointing->memory_fd.value, INT_MAX) : -1;
-
-	return target_open(target, operand, fd) || refuse(operand, target);
-}
-
 bool pointing_copy(const struct pointing *pointing, const char *operand, struct target *target)
 {
-	const struct image *image = &target->image;
+	int fd = pointing->memory_fd.given ? (int)xt_min(pointing->memory_fd.value, INT_MAX) : -1;
+	struct image *image = &target->image;
 
-	if (!pointing_open(pointing, operand, target))
-		return false;
-	if (!image_copy(&target->image))
+	if (!target_open(target, operand, fd))
+		return refuse(operand, target);
+	image->source.header_only = pointing->header_only;
+	if (!image_copy(image))
 		return refuse(operand, target);
 	if (target->kind == TARGET_CORE && image->source.alive)
 		cli_warn("its arena is the file %s, which the process has gone on writing since",

@@ -7,14 +7,15 @@
 
 struct pointing {
 	struct cli_optional memory_fd;
+	bool header_only; /* copy no records */
 };
 
 extern const struct cli_option pointing_options[];
 
-/* Both are false after an error message. target_close() must follow success. */
-bool pointing_open(const struct pointing *pointing, const char *operand, struct target *target);
-
-/* Also copies the arena, and warns of what the copy lacks. */
+/*
+ * Finds and copies the arena, and warns of what the copy lacks. False after an error message;
+ * target_close() must follow success.
+ */
 bool pointing_copy(const struct pointing *pointing, const char *operand, struct target *target);
 
 #endif

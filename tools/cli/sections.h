@@ -15,6 +15,7 @@
 #define SECTIONS(X)                                                                                \
 	X(setup)                                                                                   \
 	X(coverage)                                                                                \
+	X(incidents)                                                                               \
 	X(workers)                                                                                 \
 	X(long_polls)                                                                              \
 	X(locations)                                                                               \

@@ -204,6 +204,8 @@ static bool fetch_all(struct image *image)
 			 layout->rings_at + xt_view_rings(view) * sizeof(struct xt_ring)))
 		return false;
 	find_times(image);
+	if (image->source.header_only)
+		return true;
 	fetch_sheet(image);
 	fetch_rings(image);
 

@@ -18,6 +18,7 @@ struct image_source {
 	uint64_t bytes;    /* how much there is to read */
 	bool alive;        /* its writer is running, on this kernel */
 	bool only_file;    /* rings that had to leave the arena's file are not in it */
+	bool header_only;  /* leave out the rings, the in-flight table and the names */
 	char proc_dir[32]; /* the writer's, or empty */
 };
 

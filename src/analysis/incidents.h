@@ -1,0 +1,37 @@
+/* What set off the automatic spills: crashes, signals, stalls and slow spans. */
+#ifndef XT_ANALYSIS_INCIDENTS_H
+#define XT_ANALYSIS_INCIDENTS_H
+
+#include "analysis.h"
+
+enum incident_kind {
+	INCIDENT_CRASH,
+	INCIDENT_SIGNAL,
+	INCIDENT_STALL,
+	INCIDENT_SPAN,
+};
+
+/* "crash", "signal", "stall" or "span". */
+const char *incident_kind_name(enum incident_kind kind);
+
+/* One for each, however many segments report it. */
+struct incident {
+	const struct trace_process *process;
+	enum incident_kind kind;
+	uint64_t start_ns;
+	uint64_t duration_ns; /* of a stall or span; at least this, unless it `ended` */
+	bool ended;
+	uint64_t tid, worker, task, span;
+	const char *location; /* a task's, or a span's name */
+	const char *signal;
+	uint64_t address, sender_pid; /* a signal that no process sent has an address */
+	const struct trace_stack *stack;
+};
+
+struct incidents {
+	VEC(struct incident) rows; /* in time order, process by process */
+};
+
+ANALYSIS_DECLARE(incidents);
+
+#endif

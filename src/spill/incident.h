@@ -1,0 +1,67 @@
+/* What set off an automatic spill. */
+#ifndef XT_SPILL_INCIDENT_H
+#define XT_SPILL_INCIDENT_H
+
+#include "record/layout.h"
+#include "xtc_tail_hooks.h"
+
+#define XT_MAX_INCIDENTS 8
+
+enum xt_incident_kind {
+	XT_INCIDENT_CRASH,
+	XT_INCIDENT_SIGNAL,
+	XT_INCIDENT_STALL,
+	XT_INCIDENT_SPAN,
+};
+
+struct xt_incident {
+	enum xt_incident_kind kind;
+	uint64_t ns; /* when it was noticed */
+	uint32_t tid;
+	uint32_t worker;
+	uint64_t task;
+	uint16_t name; /* the task's site, or the span's shape */
+
+	/* A stall or a span. */
+	bool ended;
+	uint64_t start_ns;
+	uint64_t limit_ns;
+	uint64_t span;
+
+	/* A crash or a signal. */
+	int signal;
+	int code;
+	uint32_t sender;
+	uint64_t address;
+};
+
+struct xt_incidents {
+	unsigned count;
+	struct xt_incident items[XT_MAX_INCIDENTS];
+};
+
+/* Past the limit it is dropped: the segment has the events themselves all the same. */
+static inline void xt_incidents_add(struct xt_incidents *list, const struct xt_incident *incident)
+{
+	if (list->count < XT_MAX_INCIDENTS)
+		list->items[list->count++] = *incident;
+}
+
+/* Fills in a ring's thread, and the poll that it is in. False if it is in none. */
+static inline bool xt_incident_locate(struct xt_incident *incident, const struct xt_arena *arena,
+				      const struct xt_ring *ring)
+{
+	bool current = xt_acquire(ring->epoch) == xt_load(arena->epoch) &&
+		       (xt_load(arena->sources) & XTC_TAIL_SCHED);
+	uint32_t state = current ? xt_load(ring->lane.state) : XT_LANE_NONE;
+	uint64_t poll = state == XT_LANE_POLLING ? xt_load(ring->lane.poll) : 0;
+
+	incident->tid = xt_load(ring->lane.tid);
+	incident->worker = state == XT_LANE_NONE ? XT_NO_WORKER : xt_load(ring->worker) - 1U;
+	incident->task = xt_trace_id(poll >> XT_ID_SHIFT);
+	incident->name = (uint16_t)(poll & XT_ID_LOW);
+	incident->start_ns = xt_load(ring->lane.poll_ns);
+	return state == XT_LANE_POLLING;
+}
+
+#endif

@@ -1,0 +1,149 @@
+/* The spill for a crash. It runs in the fault's handler, with the heap and any lock in any state.
+ */
+#include <string.h>
+#include <unistd.h>
+
+#include "record/sys.h"
+#include "record/writer.h"
+#include "watch/automatic.h"
+#include "watch/shelter.h"
+#include "watch/signals.h"
+#include "watch/stacks.h"
+
+#define MS UINT64_C(1000000)
+#define STACK_PATIENCE_NS (1000 * MS)
+#define OTHER_CRASH_PATIENCE_NS (10000 * MS)
+#define SAME_CRASH_NS (60000 * MS)
+
+struct crash {
+	struct xt_incidents incidents;
+	const void *context;
+};
+
+/* The first crash that another thread is spilling is the one to die of. True if there was one. */
+static bool wait_for_turn(uint64_t now_ns)
+{
+	uint64_t deadline_ns = now_ns + OTHER_CRASH_PATIENCE_NS;
+	uint32_t tid = (uint32_t)gettid();
+	bool waited = false;
+
+	for (uint32_t holder = 0;
+	     !atomic_compare_exchange_strong(&xt_process.crash.spiller, &holder, tid); holder = 0) {
+		waited = true;
+		if (holder == tid || xt_clock_ns(CLOCK_MONOTONIC) >= deadline_ns)
+			break;
+		xt_sys_wait(&xt_process.crash.spiller, holder, deadline_ns);
+	}
+	return waited;
+}
+
+/* A program's handler often ends by raising the signal again, by abort(), or by faulting anew. */
+static bool is_echo(const struct xt_incident *incident)
+{
+	const struct xt_last_crash *last = &xt_process.crash;
+	bool same_thread = incident->tid == last->tid;
+	bool raised = incident->sender == (uint32_t)getpid();
+
+	if (!last->ns || incident->ns - last->ns >= SAME_CRASH_NS ||
+	    (same_thread && incident->start_ns != last->poll_ns))
+		return false;
+	if (xt_load(last->handling))
+		return same_thread || raised;
+	return incident->signal == last->signal &&
+	       (raised || (same_thread && incident->address == last->address));
+}
+
+static void take_stack(void *user)
+{
+	const struct crash *crash = user;
+	struct xt_writer interrupted;
+	bool in_hook = xt_load(xt_self.busy);
+
+	/* That hook has its ring half changed, so the stack goes in another. */
+	if (in_hook) {
+		memcpy(&interrupted, &xt_self, sizeof(xt_self));
+		memset(&xt_self, 0, sizeof(xt_self));
+	}
+	xt_stacks_take_fault(crash->context, STACK_PATIENCE_NS);
+	if (in_hook)
+		memcpy(&xt_self, &interrupted, sizeof(xt_self));
+}
+
+static void spill(void *user)
+{
+	const struct crash *crash = user;
+
+	xt_automatic_spill(XT_AT_CRASH, &crash->incidents);
+}
+
+struct fault {
+	int number;
+	const siginfo_t *info;
+	bool fatal;
+	struct crash *crash; /* NULL if it is not to be spilled */
+};
+
+static void describe(const struct fault *fault, struct xt_incident *incident)
+{
+	const siginfo_t *info = fault->info;
+
+	*incident = (struct xt_incident){
+		.kind = XT_INCIDENT_CRASH,
+		.ns = xt_clock_ns(CLOCK_MONOTONIC),
+		.worker = XT_NO_WORKER,
+		.signal = fault->number,
+		.code = info->si_code,
+		.sender = info->si_code <= 0 ? (uint32_t)info->si_pid : 0,
+		.address = info->si_code > 0 ? (uintptr_t)info->si_addr : 0,
+	};
+	if (xt_writer_attached())
+		xt_incident_locate(incident, xt_self.arena, xt_self.ring);
+	incident->tid = (uint32_t)gettid();
+}
+
+/* Some programs fault on purpose and go on, so a crash that has a handler is rate-limited. */
+static void decide(void *user)
+{
+	static struct crash crash;
+	struct fault *fault = user;
+	struct xt_incident *incident = crash.incidents.items;
+
+	describe(fault, incident);
+	if (fault->fatal && is_echo(incident))
+		return;
+	if (!fault->fatal && !xt_automatic_allow(XT_AT_CRASH, incident->ns)) {
+		xt_automatic_count_limited();
+		return;
+	}
+	xt_process.crash.ns = incident->ns;
+	xt_process.crash.tid = incident->tid;
+	xt_process.crash.signal = incident->signal;
+	xt_process.crash.address = incident->address;
+	xt_process.crash.poll_ns = incident->start_ns;
+	xt_store(xt_process.crash.handling, true);
+	crash.incidents.count = xt_process_arena() != NULL;
+	fault->crash = &crash;
+}
+
+/* Each step has a shelter of its own, so that a fault in one does not cost the next. */
+void xt_crash_spill(int number, const siginfo_t *info, void *context, bool fatal)
+{
+	struct fault fault = {number, info, fatal, NULL};
+
+	if (!wait_for_turn(xt_clock_ns(CLOCK_MONOTONIC)))
+		xt_shelter_run(decide, &fault);
+	if (fault.crash) {
+		fault.crash->context = context;
+		xt_shelter_run(take_stack, fault.crash);
+		xt_shelter_run(spill, fault.crash);
+	}
+	if (!fatal) {
+		xt_release(xt_process.crash.spiller, 0);
+		xt_sys_wake(&xt_process.crash.spiller);
+	}
+}
+
+void xt_crash_handled(void)
+{
+	xt_store(xt_process.crash.handling, false);
+}

@@ -1,0 +1,137 @@
+#include "watch/shelter.h"
+
+#include <setjmp.h>
+#include <sys/mman.h>
+
+#include "record/process.h"
+#include "record/sys.h"
+
+/* From the lowest address, so that an overflow of `stack` meets the guard. */
+struct shelter {
+	char guard[XT_MAX_PAGE_BYTES];
+	_Alignas(64) char stack[512 << 10];
+	char fault_stack[64 << 10];
+	sigjmp_buf escape;
+	sigset_t mask;
+	sigset_t handlers_mask;
+	stack_t alternate;
+	bool swapped;
+	void (*work)(void *);
+	void *user;
+};
+
+static _Thread_local struct shelter *current __attribute__((tls_model("initial-exec")));
+
+/* Not makecontext(), which is not async-signal-safe and which other libcs lack. */
+#if defined(__x86_64__) || defined(__aarch64__)
+__attribute__((visibility("hidden"))) void
+xt_call_on_stack(struct shelter *shelter, void (*call)(struct shelter *), void *top);
+#endif
+
+#if defined(__x86_64__)
+__asm__(".pushsection .text\n"
+	".globl xt_call_on_stack\n"
+	".hidden xt_call_on_stack\n"
+	".type xt_call_on_stack, @function\n"
+	"xt_call_on_stack:\n"
+	"	.cfi_startproc\n"
+	"	push %rbp\n"
+	"	.cfi_adjust_cfa_offset 8\n"
+	"	.cfi_offset %rbp, -16\n"
+	"	mov %rsp, %rbp\n"
+	"	.cfi_def_cfa_register %rbp\n"
+	"	mov %rdx, %rsp\n"
+	"	call *%rsi\n"
+	"	leave\n"
+	"	.cfi_def_cfa %rsp, 8\n"
+	"	ret\n"
+	"	.cfi_endproc\n"
+	".size xt_call_on_stack, . - xt_call_on_stack\n"
+	".popsection\n");
+#elif defined(__aarch64__)
+__asm__(".pushsection .text\n"
+	".balign 4\n"
+	".globl xt_call_on_stack\n"
+	".hidden xt_call_on_stack\n"
+	".type xt_call_on_stack, %function\n"
+	"xt_call_on_stack:\n"
+	"	.cfi_startproc\n"
+	"	stp x29, x30, [sp, -16]!\n"
+	"	mov x29, sp\n"
+	"	.cfi_def_cfa x29, 16\n"
+	"	.cfi_offset x29, -16\n"
+	"	.cfi_offset x30, -8\n"
+	"	mov sp, x2\n"
+	"	blr x1\n"
+	"	mov sp, x29\n"
+	"	ldp x29, x30, [sp], 16\n"
+	"	.cfi_def_cfa sp, 0\n"
+	"	.cfi_restore x29\n"
+	"	.cfi_restore x30\n"
+	"	ret\n"
+	"	.cfi_endproc\n"
+	".size xt_call_on_stack, . - xt_call_on_stack\n"
+	".popsection\n");
+#else
+static void xt_call_on_stack(struct shelter *shelter, void (*call)(struct shelter *), void *top)
+{
+	(void)top;
+	call(shelter);
+}
+#endif
+
+/*
+ * The kernel would deliver a fault at the top of the alternate stack, which this thread seems to
+ * have left, and so over the frames of the handler that called us. It gets another meanwhile.
+ */
+static void inside(struct shelter *shelter)
+{
+	stack_t spare = {.ss_sp = shelter->fault_stack, .ss_size = sizeof(shelter->fault_stack)};
+
+	shelter->swapped = sigaltstack(&spare, &shelter->alternate) == 0;
+	sigdelset(&shelter->mask, SIGSEGV);
+	sigdelset(&shelter->mask, SIGBUS);
+	sigdelset(&shelter->mask, SIGILL);
+	sigdelset(&shelter->mask, SIGFPE);
+	sigdelset(&shelter->mask, SIGSYS);
+	pthread_sigmask(SIG_SETMASK, &shelter->mask, NULL);
+	shelter->work(shelter->user);
+}
+
+static __attribute__((noinline)) bool enter(struct shelter *shelter)
+{
+	if (sigsetjmp(shelter->escape, true))
+		return false;
+	xt_call_on_stack(shelter, inside, shelter->stack + sizeof(shelter->stack));
+	return true;
+}
+
+bool xt_shelter_run(void (*work)(void *), void *user)
+{
+	struct shelter *shelter = xt_sys_map(sizeof(*shelter));
+
+	if (!shelter)
+		return false;
+	mprotect(shelter->guard, sizeof(shelter->guard), PROT_NONE);
+	shelter->work = work;
+	shelter->user = user;
+	sigfillset(&shelter->mask);
+	pthread_sigmask(SIG_SETMASK, &shelter->mask, &shelter->handlers_mask);
+
+	current = shelter;
+	bool finished = enter(shelter);
+	current = NULL;
+
+	shelter->alternate.ss_flags &= ~SS_ONSTACK;
+	if (shelter->swapped)
+		sigaltstack(&shelter->alternate, NULL);
+	pthread_sigmask(SIG_SETMASK, &shelter->handlers_mask, NULL);
+	munmap(shelter, sizeof(*shelter));
+	return finished;
+}
+
+void xt_shelter_escape(void)
+{
+	if (current)
+		siglongjmp(current->escape, 1);
+}

@@ -1,0 +1,19 @@
+/*
+ * Runs a signal handler's work on a fresh stack, and survives a fault in it. The handler's own
+ * stack may be a fiber's, or an alternate one that the program sized for its own handler.
+ */
+#ifndef XT_WATCH_SHELTER_H
+#define XT_WATCH_SHELTER_H
+
+#include <stdbool.h>
+
+/*
+ * Calls `work` with every signal blocked but the faults. False if it did not run to its end.
+ * Async-signal-safe.
+ */
+bool xt_shelter_run(void (*work)(void *), void *user);
+
+/* For a fault's handler: if this thread is in xt_shelter_run(), makes that return false. */
+void xt_shelter_escape(void);
+
+#endif

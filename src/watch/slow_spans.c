@@ -1,0 +1,78 @@
+#include "watch/slow_spans.h"
+
+#include <string.h>
+
+#include "record/process.h"
+#include "record/span_limits.h"
+#include "record/sys.h"
+#include "watch/automatic.h"
+
+/* A span that ends within this much of its limit is spilled only once, and whole. */
+#define GRACE_NS UINT64_C(250000000)
+#define SCAN_NS UINT64_C(100000000)
+/* A table of a million tasks is scanned for about a hundredth of the time. */
+#define REST_FACTOR 100
+
+static struct {
+	uint32_t incarnation;
+	uint64_t scanned_ns;
+	uint64_t scan_due_ns;
+	struct xt_incidents open; /* waiting for a spill */
+	unsigned counted;         /* of those, as held back */
+} watch;
+
+static void add(struct xt_incidents *list, const struct xt_slow_span *span, bool ended)
+{
+	xt_incidents_add(list, &(struct xt_incident){.kind = XT_INCIDENT_SPAN,
+						     .ns = span->end_ns,
+						     .task = xt_trace_id(span->task),
+						     .name = span->shape,
+						     .ended = ended,
+						     .start_ns = span->start_ns,
+						     .limit_ns = span->limit_ns,
+						     .span = xt_trace_id(span->id)});
+}
+
+/* Finds those whose grace ran out since the last scan. */
+static void scan(const struct xt_view *view, uint64_t now_ns)
+{
+	uint64_t cpu_ns = xt_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct xt_flight flight;
+
+	for (uint32_t index = 1, last = xt_view_entries(view); index <= last; index++) {
+		if (!xt_view_entry(view, index, &flight) || flight.kind != XT_TAG_SPAN)
+			continue;
+		uint64_t limit_ns = xt_span_limit_of(view->arena, flight.name);
+		uint64_t due_ns = flight.spawned_ns + limit_ns + GRACE_NS;
+
+		if (limit_ns != UINT64_MAX && due_ns > watch.scanned_ns && due_ns <= now_ns)
+			add(&watch.open,
+			    &(struct xt_slow_span){flight.id, flight.detail, flight.spawned_ns,
+						   now_ns, limit_ns, flight.name},
+			    false);
+	}
+	watch.scanned_ns = now_ns;
+	watch.scan_due_ns = now_ns + REST_FACTOR * (xt_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+}
+
+uint64_t xt_slow_spans_look(const struct xt_view *view, uint64_t now_ns, bool leaving)
+{
+	struct xt_slow_span span;
+
+	if (watch.incarnation != xt_process.incarnation)
+		memset(&watch, 0, sizeof(watch));
+	watch.incarnation = xt_process.incarnation;
+	if (now_ns >= watch.scan_due_ns && (xt_load(view->arena->sources) & XTC_TAIL_APP))
+		scan(view, now_ns);
+	if (watch.open.count || xt_load(xt_process.has_slow_span)) {
+		if (leaving || xt_automatic_allow(XT_AT_SPAN, now_ns)) {
+			if (xt_span_limit_take(&span))
+				add(&watch.open, &span, true);
+			xt_automatic_spill(XT_AT_SPAN, &watch.open);
+			watch.open.count = watch.counted = 0;
+		}
+		for (; watch.counted < watch.open.count; watch.counted++)
+			xt_automatic_count_limited();
+	}
+	return now_ns + SCAN_NS;
+}
