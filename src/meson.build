@@ -145,6 +145,8 @@ pkgconfig.generate(
   subdirs: 'xtc-tail',
 )
 
+subdir('symbols')
+
 if with_tools
   subdir('trace')
   subdir('analysis')

@@ -1,5 +1,6 @@
 subdir('record')
 subdir('salvage')
+subdir('symbolize')
 subdir('store')
 subdir('ship')
 subdir('cli')

@@ -15,6 +15,7 @@ analysis_dep = declare_dependency(
     'io.c',
     'overview.c',
     'poll_time.c',
+    'poll_splits.c',
     'polls.c',
     'queues.c',
     'rank.c',

@@ -9,6 +9,7 @@
 #include "incidents.h"
 #include "io.h"
 #include "metrics.h"
+#include "poll_splits.h"
 #include "polls.h"
 #include "queues.h"
 #include "samples.h"
@@ -24,6 +25,7 @@
 	X(incidents)                                                                               \
 	X(workers)                                                                                 \
 	X(polls)                                                                                   \
+	X(poll_splits)                                                                             \
 	X(delays)                                                                                  \
 	X(queues)                                                                                  \
 	X(tasks)                                                                                   \

@@ -222,6 +222,16 @@ static void vote(struct lane *lane, const struct trace_stack *stack)
 		lane->stack_votes--;
 }
 
+static void describe_wait(struct trace_sample *sample, const struct trace_event *event)
+{
+	sample->preempted = event_field_number(event, "xtc.preempted");
+	sample->ongoing = event_field_number(event, "xtc.ongoing");
+	sample->queued_ns = event_field_number(event, "xtc.queued_ns");
+	sample->waker_tid = event_field_number(event, "xtc.waker_tid");
+	if (event_field(event, "xtc.waker_name")->type != D9_ABSENT)
+		sample->waker_name = event_field_string(event, "xtc.waker_name");
+}
+
 void lanes_take_sample(struct model *model, const struct trace_event *event)
 {
 	struct trace_sample sample = {
@@ -241,6 +251,8 @@ void lanes_take_sample(struct model *model, const struct trace_event *event)
 	if (!thread->name || (name[0] && strcmp(name, "<no thread name>") != 0))
 		thread->name = strcmp(name, "<no thread name>") != 0 ? name : model->trace->no_text;
 	sample.thread_name = thread->name;
+	if (event_has(event, SLOT_DURATION))
+		describe_wait(&sample, event);
 	struct lane *lane = polling_lane(model, sample.worker);
 	if (lane) {
 		sample.poll = &lane->poll;

@@ -81,7 +81,7 @@ void symbols_add(struct model *model, const struct trace_event *event)
 	uint64_t depth = event_field_number(event, "inline_depth");
 	const char *name = event_field_string(event, "symbol_name");
 	const char *file = event_field_string(event, "source_file");
-	if (depth < MAX_INLINED && name[0])
+	if (depth < MAX_INLINED && name[0] && !event_field_number(event, "xtc.unnamed"))
 		define(symbols, address, depth,
 		       make_frame(model->trace, address, name, file,
 				  event_field_number(event, "source_line"), true));

@@ -181,6 +181,12 @@ struct trace_sample {
 	const struct trace_stack *stack;
 	const struct trace_poll *poll;   /* the poll that it falls in, not yet ended; or NULL */
 	const struct trace_event *event; /* for further fields */
+
+	/* Of an off-CPU sample that has a duration; see docs/format.md. */
+	bool preempted, ongoing;
+	uint64_t queued_ns;
+	uint64_t waker_tid;
+	const char *waker_name; /* NULL if unknown, "" for an interrupt */
 };
 
 enum trace_gap_cause {

@@ -17,6 +17,7 @@
 	X(flamegraph) \
 	X(slice) \
 	X(export) \
+	X(symbolize) \
 	/* the end */
 /* clang-format on */
 

@@ -32,12 +32,14 @@ cli_sources = files(
   'sources.c',
   'strands.c',
   'slice.c',
+  'symbolize.c',
   'text.c',
   'times.c',
 )
 cli_deps = [analysis_dep, m_dep, zlib_dep, jansson_dep, record_dep]
 cli_deps += salvage_dep
 cli_deps += [ship_dep, store_dep]
+cli_deps += symbolize_dep
 
 xtc_tail_exe = executable(
   'xtc-tail',

@@ -6,7 +6,7 @@
 #define WORKER_ROWS 12
 #define HUNG_ROWS 5
 #define LONG_POLL_ROWS 8
-#define LONG_POLL_STACKS 3
+#define DETAIL_INDENT 13
 #define LOCATION_ROWS 6
 
 static struct text percent(double share, bool known)
@@ -82,7 +82,55 @@ void section_workers_json(json_t *result, const struct overview *overview)
 	json_put(result, "workers", rows);
 }
 
-static void print_polls(const struct reading *reading, const struct long_poll *rows, size_t count)
+static const struct poll_split *time_of(const struct overview *overview,
+					const struct long_poll *row)
+{
+	return poll_splits_find(&overview->poll_splits, row->process, row->worker,
+				row->poll.start_ns);
+}
+
+/* Largest first: "blocked 96%, running 4%; woken by flusher (tid 812)" */
+static void print_split(const struct poll_split *time)
+{
+	struct split rest = time->split;
+	double wall_ns = (double)(time->end_ns - time->start_ns);
+
+	printf("%*s", DETAIL_INDENT, "");
+	for (const char *comma = "";; comma = ", ") {
+		enum split_part part = split_largest(&rest);
+		double share = 100 * (double)rest.ns[part] / wall_ns;
+
+		if (share < 0.5)
+			break;
+		printf("%s%s %.0f%%", comma, split_label(part), share);
+		rest.ns[part] = 0;
+	}
+	if (time->still_blocked)
+		fputs("; still blocked", stdout);
+	else if (time->waker_name)
+		printf("; woken by %s (tid %" PRIu64 ")", text_safe(time->waker_name, 32).s,
+		       time->waker_tid);
+}
+
+static void print_detail(const struct poll_split *time, const struct trace_stack *stack)
+{
+	if (time && time->basis != BASIS_UNKNOWABLE) {
+		print_split(time);
+		putchar('\n');
+	}
+	if (stack)
+		printf("%*sin %s\n", DETAIL_INDENT, "",
+		       text_stack(stack, TEXT_COLUMNS - DETAIL_INDENT - 3).s);
+}
+
+static const struct trace_stack *stack_of(const struct poll_split *time,
+					  const struct long_poll *row)
+{
+	return time && poll_split_stack(time) ? poll_split_stack(time) : row->poll.stack;
+}
+
+static void print_polls(const struct reading *reading, const struct overview *overview,
+			const struct long_poll *rows, size_t count)
 {
 	static const char *const notes[] = {"", "  (not ended)", "  (its end is missing)"};
 
@@ -96,10 +144,8 @@ static void print_polls(const struct reading *reading, const struct long_poll *r
 		       text_time_of_day(row->process, poll->start_ns).s,
 		       text_worker(reading, row->process, row->worker).s, poll->task,
 		       text_label(poll->location, TEXT_COLUMNS - 71).s, notes[poll->state]);
-		if (poll->stack && row < rows + LONG_POLL_STACKS)
-			printf("%23s%" PRIu32 " on-CPU, %" PRIu32 " off-CPU samples: %s\n", "",
-			       poll->on_cpu_samples, poll->off_cpu_samples,
-			       text_stack(poll->stack, TEXT_COLUMNS - 54).s);
+		const struct poll_split *time = time_of(overview, row);
+		print_detail(time, stack_of(time, row));
 	}
 }
 
@@ -113,7 +159,8 @@ void section_long_polls_text(const struct reading *reading, const struct overvie
 		section_title("STILL RUNNING",
 			      "%s had not ended when recording stopped; a hang looks like this",
 			      text_plural(polls->hung_count, "long poll").s);
-		print_polls(reading, polls->hung.items, trace_min(polls->hung_count, HUNG_ROWS));
+		print_polls(reading, overview, polls->hung.items,
+			    trace_min(polls->hung_count, HUNG_ROWS));
 		section_more(polls->hung_count, HUNG_ROWS);
 	}
 	VEC_FOR (row, polls->longest)
@@ -130,15 +177,37 @@ void section_long_polls_text(const struct reading *reading, const struct overvie
 		      text_duration(histogram_percentile(&polls->durations, 99)).s,
 		      text_duration(polls->durations.max).s);
 	if (count)
-		print_polls(reading, rows, count);
+		print_polls(reading, overview, rows, count);
 	if (polls->unended)
 		printf("  Left out of every statistic: %s whose end is missing\n",
 		       text_plural(polls->unended, "poll").s);
 }
 
-static json_t *long_poll_json(const struct long_poll *row)
+static json_t *time_json(const struct poll_split *time)
+{
+	if (!time)
+		return json_null();
+
+	const uint64_t *ns = time->split.ns;
+	return JSON_OBJECT(
+		{"running_ns", json_u64(ns[SPLIT_RUNNING])},
+		{"blocked_ns", json_u64(ns[SPLIT_BLOCKED])},
+		{"preempted_ns", json_u64(ns[SPLIT_PREEMPTED])},
+		{"off_cpu_ns", json_u64(ns[SPLIT_OFF_CPU])},
+		{"unknown_ns", json_u64(ns[SPLIT_UNKNOWN])},
+		{"basis", json_text(basis_name(time->basis))},
+		{"running_stack", json_stack(time->running_stack)},
+		{"blocked_stack", json_stack(time->blocked_stack)},
+		{"still_blocked", json_boolean(time->still_blocked)},
+		{"woken_by", time->waker_name ? JSON_OBJECT({"tid", json_u64(time->waker_tid)},
+							    {"thread", json_text(time->waker_name)})
+					      : json_null()});
+}
+
+static json_t *long_poll_json(const struct overview *overview, const struct long_poll *row)
 {
 	static const char *const states[] = {"finished", "open", "end-missing"};
+	const struct poll_split *time = time_of(overview, row);
 	const struct trace_poll *poll = &row->poll;
 
 	return json_add(json_add_time(json_object(), "start", row->process, poll->start_ns),
@@ -150,7 +219,8 @@ static json_t *long_poll_json(const struct long_poll *row)
 				     {"location", json_text(poll->location)},
 				     {"on_cpu_samples", json_u64(poll->on_cpu_samples)},
 				     {"off_cpu_samples", json_u64(poll->off_cpu_samples)},
-				     {"stack", json_stack(poll->stack)}));
+				     {"split", time_json(time)},
+				     {"stack", json_stack(stack_of(time, row))}));
 }
 
 void section_long_polls_json(json_t *result, const struct overview *overview)
@@ -163,9 +233,9 @@ void section_long_polls_json(json_t *result, const struct overview *overview)
 			    {"open", json_u64(polls->open)}, {"unended", json_u64(polls->unended)});
 
 	VEC_FOR (row, polls->longest)
-		json_push(longest, long_poll_json(row));
+		json_push(longest, long_poll_json(overview, row));
 	VEC_FOR (row, polls->hung)
-		json_push(hung, long_poll_json(row));
+		json_push(hung, long_poll_json(overview, row));
 	json_add(result, JSON_MEMBERS({"polls", json_add_durations(totals, &polls->durations)},
 				      {"open_polls", hung}, {"long_polls", longest}));
 }

@@ -1,0 +1,10 @@
+symbolize_dep = declare_dependency(
+  link_with: static_library(
+    'symbolize',
+    'symbolize.c',
+    with_stacks ? 'binary.c' : 'binary_absent.c',
+    include_directories: src_inc,
+    dependencies: [trace_dep, zlib_dep, xtc_tail_static_dep] + (with_stacks ? [symbols_dep] : []),
+  ),
+  include_directories: include_directories('..'),
+)

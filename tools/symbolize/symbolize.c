@@ -1,0 +1,479 @@
+/*
+ * Our segments keep their symbols in a batch of their own, just before the batch that ends them.
+ * That batch is replaced, and every other byte is copied.
+ */
+#include "symbolize.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "binary.h"
+#include "dial9/decode.h"
+#include "dial9/encode.h"
+#include "trace/map.h"
+#include "trace/trace.h"
+
+#define MOST_BINARIES 64
+#define MOST_RESOLVED 200000
+#define MOST_FIELDS 32
+
+struct kept_binary {
+	struct binary *binary; /* NULL if it was refused */
+	struct map resolved;   /* an address -> struct frame_list */
+};
+
+struct frame_list {
+	VEC(struct source_frame) frames; /* by inline depth */
+	bool unnamed;                    /* the name is only module+offset */
+};
+
+struct mapping {
+	uint64_t start, end, bias;
+	const char *path, *build_id;
+};
+
+struct symbolizer {
+	struct symbolize_options options;
+	struct interner strings;
+	struct map binaries; /* by the id of "BUILD_ID PATH" */
+	size_t resolved;
+
+	/* Of the segment being read. */
+	VEC(struct mapping) mappings;
+	struct map addresses; /* -> struct frame_list */
+	uint64_t pid;
+	size_t symbols_at; /* where the batch of symbols begins, or 0 */
+
+	VEC(uint8_t) output;
+	struct d9_out out;
+};
+
+int open_regular(const char *path)
+{
+	struct stat file;
+
+	return stat(path, &file) == 0 && S_ISREG(file.st_mode)
+		       ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+		       : -1;
+}
+
+static void free_lists(struct map *lists)
+{
+	MAP_FOR (struct frame_list, list, lists)
+		free(list->frames.items);
+	map_free(lists);
+}
+
+static void forget_segment(struct symbolizer *self)
+{
+	free_lists(&self->addresses);
+	self->mappings.count = self->symbols_at = 0;
+}
+
+static void forget_binaries(struct symbolizer *self)
+{
+	MAP_FOR (struct kept_binary, kept, &self->binaries) {
+		binary_close(kept->binary);
+		free_lists(&kept->resolved);
+	}
+	map_free(&self->binaries);
+	interner_free(&self->strings);
+	self->strings = (struct interner){0};
+	self->resolved = 0;
+}
+
+struct symbolizer *symbolizer_new(const struct symbolize_options *options)
+{
+	struct symbolizer *self = mem_zeroed(1, sizeof(*self));
+
+	self->options = *options;
+	return self;
+}
+
+void symbolizer_free(struct symbolizer *self)
+{
+	if (!self)
+		return;
+	forget_segment(self);
+	forget_binaries(self);
+	free(self->mappings.items);
+	free(self);
+}
+
+static void set_frames(struct frame_list *list, const struct source_frame *frames, size_t count)
+{
+	list->frames.count = list->unnamed = 0;
+	for (size_t i = 0; i < count; i++)
+		*VEC_PUSH(list->frames) = frames[i];
+}
+
+static const struct frame_list *resolve_in(struct symbolizer *self, const struct mapping *module,
+					   uint64_t address)
+{
+	const char *key =
+		intern_format(&self->strings, "%.128s %.255s", module->build_id, module->path);
+	struct kept_binary *kept = map_find(&self->binaries, intern_id(key));
+	struct source_frames frames;
+	const char *why = NULL;
+
+	if (!kept) {
+		struct binary_wanted wanted = {module->path, module->build_id,
+					       module->end - module->start,
+					       self->options.debug_dirs};
+
+		kept = MAP_GET(&self->binaries, intern_id(key), struct kept_binary);
+		kept->binary = binary_open(&wanted, &why);
+		/* The vDSO has a name and no file. */
+		if (!kept->binary && self->options.refused && strchr(module->path, '/'))
+			self->options.refused(module->path, why);
+	}
+	if (!kept->binary)
+		return NULL;
+
+	struct frame_list *list =
+		MAP_GET(&kept->resolved, address - module->bias, struct frame_list);
+	if (!list->frames.count) {
+		binary_resolve(kept->binary, address - module->bias, &self->strings, &frames);
+		set_frames(list, frames.items, frames.count);
+		self->resolved++;
+	}
+	return list->frames.items[0].name ? list : NULL;
+}
+
+/*
+ * Where two modules have had the address, or the file has no build id to vouch for it, the name
+ * that was recorded must agree. Returns whether any module has had it.
+ */
+static bool resolve(struct symbolizer *self, uint64_t address, struct frame_list *known)
+{
+	const char *recorded =
+		known->frames.count && !known->unnamed ? known->frames.items[0].name : NULL;
+	size_t holders = 0;
+
+	VEC_FOR (module, self->mappings)
+		holders += module->start <= address && address < module->end;
+	VEC_FOR (module, self->mappings) {
+		const struct frame_list *found = module->start <= address && address < module->end
+							 ? resolve_in(self, module, address)
+							 : NULL;
+		bool trusted = holders == 1 && (*module->build_id || !recorded);
+
+		if (found && (trusted || found->frames.items[0].name == recorded))
+			set_frames(known, found->frames.items, found->frames.count);
+	}
+	return holders > 0;
+}
+
+static int by_number(const void *left, const void *right)
+{
+	return ORDER(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+/* Each line is START SIZE NAME. A later one is code that has taken an earlier one's place. */
+static void read_perf_map(struct symbolizer *self, const uint64_t *loose, size_t count)
+{
+	const char *path =
+		self->options.perf_map
+			? self->options.perf_map
+			: intern_format(&self->strings, "/tmp/perf-%" PRIu64 ".map", self->pid);
+	int fd = count ? open_regular(path) : -1;
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	char *line = NULL, *rest;
+	size_t room = 0;
+
+	while (file && getline(&line, &room, file) > 0) {
+		uint64_t start = strtoull(line, &rest, 16), bytes = strtoull(rest, &rest, 16);
+		size_t low = 0;
+
+		for (size_t high = count; low < high;)
+			if (loose[(low + high) / 2] < start)
+				low = (low + high) / 2 + 1;
+			else
+				high = (low + high) / 2;
+		rest += strspn(rest, " ");
+		for (; *rest > ' ' && low < count && loose[low] - start < bytes; low++)
+			set_frames(map_find(&self->addresses, loose[low]),
+				   &(struct source_frame){intern_text(&self->strings, rest,
+								      strcspn(rest, "\r\n"))},
+				   1);
+	}
+	free(line);
+	if (file)
+		fclose(file);
+}
+
+static bool append(void *user, const void *bytes, size_t size)
+{
+	struct symbolizer *self = user;
+
+	VEC_RESERVE(self->output, self->output.count + size + 1);
+	memcpy(self->output.items + self->output.count, bytes, size);
+	self->output.count += size;
+	return true;
+}
+
+static uint32_t pool(struct symbolizer *self, struct map *pooled, const char *text)
+{
+	text = text ? text : intern_text(&self->strings, "", 0);
+
+	uint32_t *id = MAP_GET(pooled, intern_id(text), uint32_t);
+	if (!*id)
+		d9_put_pooled(&self->out, *id = (uint32_t)pooled->count, text, strlen(text));
+	return *id;
+}
+
+enum {
+	NAMED = 1,
+	UNNAMED
+};
+
+static void put_schemas(struct d9_out *out)
+{
+	static const struct {
+		const char *name;
+		uint8_t type;
+	} fields[] = {
+		{"addr", D9_VARINT},
+		{"size", D9_VARINT},
+		{"symbol_name", D9_POOLED_STRING},
+		{"inline_depth", D9_VARINT},
+		{"source_file", D9_POOLED_STRING},
+		{"source_line", D9_VARINT},
+		{"xtc.unnamed", D9_BOOL},
+	};
+
+	for (unsigned type = NAMED; type <= UNNAMED; type++) {
+		size_t count = sizeof(fields) / sizeof(*fields) - (type == NAMED);
+
+		d9_put_schema(out, type, "SymbolTableEntry", count);
+		for (size_t i = 0; i < count; i++)
+			d9_put_schema_field(out, fields[i].name, fields[i].type);
+	}
+}
+
+static void put_address(struct symbolizer *self, struct map *pooled, uint64_t address,
+			uint64_t time_ns, struct symbolize_counts *counts)
+{
+	const struct frame_list *list = map_find(&self->addresses, address);
+	uint64_t depth = 0;
+	bool located = false;
+
+	VEC_FOR (frame, list->frames) {
+		if (!frame->name)
+			continue;
+
+		uint32_t name = pool(self, pooled, frame->name),
+			 file = pool(self, pooled, frame->file);
+		uint8_t *at = d9_put_event(&self->out, list->unnamed ? UNNAMED : NAMED, time_ns);
+		at = d9_raw_varint(d9_raw_varint(at, address), 0);
+		at = d9_raw_varint(d9_raw_fixed(at, name, 4), depth++);
+		at = d9_raw_varint(d9_raw_fixed(at, file, 4), frame->line);
+		self->out.at = list->unnamed ? d9_raw_fixed(at, true, 1) : at;
+		located |= frame->file && frame->line;
+	}
+	counts->addresses++;
+	counts->named += depth && !list->unnamed;
+	counts->located += located;
+}
+
+static void put_symbols(struct symbolizer *self, uint64_t time_ns, struct symbolize_counts *counts)
+{
+	VEC(uint64_t) all = {0}, loose = {0};
+	struct map pooled = {0};
+
+	MAP_FOR (struct frame_list, list, &self->addresses)
+		*VEC_PUSH(all) = map_key(list);
+	VEC_SORT(all, by_number);
+	VEC_FOR (address, all)
+		if (!resolve(self, *address, map_find(&self->addresses, *address)))
+			*VEC_PUSH(loose) = *address;
+	read_perf_map(self, loose.items, loose.count);
+
+	d9_out_begin(&self->out, append, self);
+	put_schemas(&self->out);
+	VEC_FOR (address, all)
+		put_address(self, &pooled, *address, time_ns, counts);
+	d9_out_flush(&self->out);
+	map_free(&pooled);
+	free(all.items);
+	free(loose.items);
+}
+
+/* An event that is being looked at. */
+struct item {
+	struct symbolizer *self;
+	const struct d9_decoder *decoder;
+	const struct d9_event *event;
+	size_t count;
+	struct d9_value values[MOST_FIELDS];
+};
+
+static const struct d9_value *field(const struct item *item, const char *name)
+{
+	static const struct d9_value absent;
+
+	for (size_t i = 0; i < item->count; i++)
+		if (d9_text_is(item->event->schema->field_names[i], name))
+			return &item->values[i];
+	return &absent;
+}
+
+static uint64_t number_field(const struct item *item, const char *name)
+{
+	const struct d9_value *value = field(item, name);
+
+	return d9_is_integer(value->type) || value->type == D9_BOOL ? value->number : 0;
+}
+
+static const char *text_field(const struct item *item, const char *name)
+{
+	const struct d9_value *value = field(item, name);
+	const struct d9_pool_entry *entry = value->type == D9_POOLED_STRING
+						    ? d9_pooled(item->decoder, item->event, value)
+						    : NULL;
+
+	value = entry ? &entry->value : value;
+	return value->type == D9_STRING
+		       ? intern_text(&item->self->strings, (const char *)value->at, value->count)
+		       : intern_text(&item->self->strings, "", 0);
+}
+
+static void take_stack(const struct item *item)
+{
+	const struct d9_value *stack = field(item, "callchain");
+	struct d9_pool_entry *entry = stack->type == D9_POOLED_STACK
+					      ? d9_pooled(item->decoder, item->event, stack)
+					      : NULL;
+
+	if (entry && entry->user)
+		return;
+	if (entry)
+		entry->user = stack = &entry->value;
+	for (size_t i = 0; stack->type == D9_STACK && i < stack->count; i++)
+		MAP_GET(&item->self->addresses, d9_stack_frame(stack, i), struct frame_list);
+}
+
+static void take_symbol(const struct item *item)
+{
+	struct symbolizer *self = item->self;
+	uint64_t depth = number_field(item, "inline_depth");
+	struct source_frame frame = {text_field(item, "symbol_name"),
+				     text_field(item, "source_file"),
+				     number_field(item, "source_line")};
+	struct frame_list *list =
+		MAP_GET(&self->addresses, number_field(item, "addr"), struct frame_list);
+
+	if (depth < MOST_INLINED)
+		*VEC_AT(list->frames, depth) = frame;
+	list->unnamed = number_field(item, "xtc.unnamed");
+}
+
+/* Returns whether this is the event that ends a segment. */
+static bool take_metadata(const struct item *item)
+{
+	const struct d9_value *entries = field(item, "entries");
+	bool last = false;
+
+	if (entries->type != D9_STRING_MAP)
+		return false;
+
+	struct d9_items items = d9_items(item->decoder, entries);
+	for (struct d9_value key, value;
+	     d9_next_item(&items, &key) && d9_next_item(&items, &value);) {
+		if (d9_text_is(d9_value_text(&key), "xtc.pid"))
+			item->self->pid = strtoull(intern_text(&item->self->strings,
+							       (const char *)value.at, value.count),
+						   NULL, 10);
+		last |= d9_text_is(d9_value_text(&key), "segment.complete");
+	}
+	return last;
+}
+
+enum role {
+	ROLE_OTHER,
+	ROLE_STACK,
+	ROLE_SYMBOL,
+	ROLE_MAPPING,
+	ROLE_METADATA
+};
+
+static enum role role_of(struct d9_schema *schema)
+{
+	static enum role roles[] = {ROLE_OTHER, ROLE_STACK, ROLE_SYMBOL, ROLE_MAPPING,
+				    ROLE_METADATA};
+
+	if (schema->user)
+		return *(enum role *)schema->user;
+
+	enum role role = d9_text_is(schema->name, "SymbolTableEntry")       ? ROLE_SYMBOL
+			 : d9_text_is(schema->name, "XtcMappingEvent")      ? ROLE_MAPPING
+			 : d9_text_is(schema->name, "SegmentMetadataEvent") ? ROLE_METADATA
+									    : ROLE_OTHER;
+	for (size_t i = 0; role == ROLE_OTHER && i < schema->field_count; i++)
+		role = d9_is_stack(schema->types[i]) ? ROLE_STACK : role;
+	schema->user = &roles[role];
+	return role;
+}
+
+/* Returns whether the event ends a segment. */
+static bool take_event(struct symbolizer *self, const struct d9_decoder *decoder,
+		       const struct d9_event *event, enum role role)
+{
+	struct item item = {self, decoder, event,
+			    trace_min(event->schema->field_count, MOST_FIELDS)};
+
+	d9_read(decoder, event, item.count, item.values);
+	if (role == ROLE_STACK)
+		take_stack(&item);
+	if (role == ROLE_SYMBOL)
+		take_symbol(&item);
+	if (role == ROLE_MAPPING)
+		*VEC_PUSH(self->mappings) =
+			(struct mapping){number_field(&item, "start"), number_field(&item, "end"),
+					 number_field(&item, "bias"), text_field(&item, "path"),
+					 text_field(&item, "build_id")};
+	return role == ROLE_METADATA && take_metadata(&item);
+}
+
+uint8_t *symbolize_segment(struct symbolizer *self, const uint8_t *bytes, size_t size,
+			   size_t *new_size, struct symbolize_counts *counts)
+{
+	struct d9_decoder decoder;
+	struct d9_event event;
+	size_t copied = 0, batch = SIZE_MAX;
+
+	if (self->binaries.count > MOST_BINARIES || self->resolved > MOST_RESOLVED)
+		forget_binaries(self);
+	d9_decoder_init(&decoder, bytes, size);
+	while (d9_next(&decoder, &event) == D9_OK) {
+		enum role role = role_of(event.schema);
+		bool opens_batch = batch != event.schema->batch_offset;
+		bool last = role != ROLE_OTHER && take_event(self, &decoder, &event, role);
+
+		batch = event.schema->batch_offset;
+		if (last && opens_batch && self->mappings.count && self->addresses.count) {
+			append(self, bytes + copied,
+			       (self->symbols_at ? self->symbols_at : batch) - copied);
+			put_symbols(self, event.time_ns, counts);
+			copied = batch;
+		}
+		if (last)
+			forget_segment(self);
+		else if (role != ROLE_SYMBOL)
+			self->symbols_at = 0;
+		else if (opens_batch && !self->symbols_at)
+			self->symbols_at = batch;
+	}
+	d9_decoder_free(&decoder);
+	forget_segment(self);
+	if (copied)
+		append(self, bytes + copied, size - copied);
+
+	uint8_t *result = self->output.items;
+	*new_size = self->output.count;
+	self->output = (__typeof__(self->output)){0};
+	return result;
+}
