@@ -1,66 +1,140 @@
-#include "flags.h"
+#include "calls.h"
+#include "flag_rules.h"
 
-#include "words.h"
+#define FAMILY_ADDRESS(name) &flags_##name,
+static const struct flag_family *const families[] = {FLAG_FAMILIES(FAMILY_ADDRESS)};
+#define FAMILY_COUNT (sizeof(families) / sizeof(const struct flag_family *))
 
-#define SAY(flags, ...) intern_format(trace_strings((flags)->overview.trace), __VA_ARGS__)
+struct flag *flag_add(struct flags *flags, const char *check, enum severity severity)
+{
+	struct flag *flag = VEC_PUSH(flags->findings);
+
+	*flag = (struct flag){check, severity, .count = 1, .worker = TRACE_NO_WORKER};
+	return flag;
+}
+
+void flag_add_evidence(struct flag *flag, const char *line)
+{
+	if (flag->evidence_count < FLAG_EVIDENCE)
+		flag->evidence[flag->evidence_count++] = line;
+}
+
+void flag_place(struct flag *flag, const struct trace_process *process, uint64_t from_ns,
+		uint64_t until_ns)
+{
+	flag->process = process;
+	flag->from_ns = from_ns;
+	flag->until_ns = trace_max(from_ns, until_ns);
+}
+
+bool flags_have_off_cpu_poll(const struct flags *flags)
+{
+	VEC_FOR (flag, flags->findings)
+		if (strcmp(flag->check, "long-poll") == 0 &&
+		    split_largest(&flag->split) != SPLIT_RUNNING)
+			return true;
+	return false;
+}
 
 void flags_observe(struct flags *self, struct trace *trace)
 {
 	overview_observe(&self->overview, trace);
+	VEC_RESERVE(self->states, FAMILY_COUNT);
+	for (size_t i = 0; i < FAMILY_COUNT; i++) {
+		void *state = mem_zeroed(1, families[i]->state_bytes);
+		*VEC_PUSH(self->states) = state;
+		families[i]->observe(state, trace);
+	}
 }
 
-static void flag_long_poll(struct flags *flags, const struct long_poll *poll)
+/* A check that only limits the detail is a blind spot; one that can hide a stall is a finding. */
+static void add_setup(struct flags *flags)
 {
-	VEC_FOR (flag, flags->findings)
-		if (flag->location == poll->poll.location) {
-			flag->count++;
-			flag->cost_ns += poll->duration_ns;
-			return;
+	VEC_FOR (found, flags->overview.setup.findings) {
+		if (found->severity == SEVERITY_INFO || strncmp(found->check, "missing-", 8) == 0) {
+			*VEC_PUSH(flags->blind_spots) = found->message;
+			continue;
 		}
-	*VEC_PUSH(flags->findings) = (struct flag){
-		.check = "long-poll",
-		.severity =
-			poll->duration_ns > 50 * NS_PER_MS ? SEVERITY_CRITICAL : SEVERITY_WARNING,
-		.message = SAY(flags, "%s held its worker for %s.", poll->poll.location,
-			       text_duration(poll->duration_ns).s),
-		.fix = "Split the work up, or move it off the worker.",
-		.evidence = {SAY(
-			flags, "The median poll takes %s.",
-			text_duration(histogram_percentile(&flags->overview.polls.durations, 50))
-				.s)},
-		.evidence_count = 1,
-		.count = 1,
-		.cost_ns = poll->duration_ns,
-		.process = poll->process,
-		.from_ns = poll->poll.start_ns,
-		.until_ns = poll->poll.end_ns,
-		.worker = poll->worker,
-		.task = poll->poll.task,
-		.location = poll->poll.location,
-		.stack = poll->poll.stack,
-		.off_cpu = poll->poll.off_cpu_samples > poll->poll.on_cpu_samples,
+		struct flag *flag = flag_add(flags, found->check, found->severity);
+		flag->message = found->message;
+		flag->fix = found->fix;
+		flag->setup = true;
+	}
+}
+
+static void add_blind_spots(struct flags *flags)
+{
+	const struct overview *overview = &flags->overview;
+	const uint64_t *kinds = overview->census.by_kind;
+	bool sampled = overview->samples.on_cpu || overview->samples.off_cpu;
+
+	VEC_FOR (process, trace_inputs(overview->trace)->processes)
+		sampled |= trace_metadata_number(*process, "cpu.profile.frequency_hz") != 0;
+	if (!overview->workers.rows.count)
+		return;
+	if (!sampled)
+		*VEC_PUSH(flags->blind_spots) = "There are no samples, so no code can be named.";
+	if (!kinds[EVENT_WAKE] && !kinds[EVENT_SPAWN])
+		*VEC_PUSH(flags->blind_spots) =
+			"There are no wakes, so scheduling delay is unknown.";
+	if (overview->coverage.uncovered_ns)
+		*VEC_PUSH(flags->blind_spots) =
+			FLAG_SAY(flags, "For %s, some worker is not covered.",
+				 text_duration(overview->coverage.uncovered_ns).s);
+}
+
+static void locate_source(struct flags *flags, struct flag *flag)
+{
+	size_t own = flag->stack ? calls_own_frame(flag->stack) : 0;
+	const struct trace_frame *frame =
+		flag->stack && own < flag->stack->depth ? flag->stack->frames[own] : NULL;
+
+	if (flag->file)
+		return;
+	if (frame && frame->file[0]) {
+		flag->file = frame->file;
+		flag->line = frame->line;
+	} else {
+		flag->file = location_source(flags->overview.trace, flag->location, &flag->line);
+	}
+}
+
+static int worst_first(const void *left, const void *right)
+{
+	const struct flag *a = left, *b = right;
+	const int orders[] = {
+		ORDER(b->severity, a->severity), ORDER(a->setup, b->setup),
+		ORDER(a->effect, b->effect),     ORDER(b->cost_ns, a->cost_ns),
+		strcmp(a->check, b->check),      strcmp(a->message, b->message),
 	};
+
+	for (size_t i = 0; i < sizeof(orders) / sizeof(*orders); i++)
+		if (orders[i])
+			return orders[i];
+	return 0;
 }
 
 void flags_finish(struct flags *self)
 {
 	overview_finish(&self->overview);
-	VEC_FOR (poll, self->overview.polls.longest)
-		if (poll->duration_ns > 10 * NS_PER_MS)
-			flag_long_poll(self, poll);
-	VEC_FOR (found, self->overview.setup.findings)
-		*VEC_PUSH(self->findings) = (struct flag){found->check,
-							  found->severity,
-							  .message = found->message,
-							  .fix = found->fix,
-							  .setup = true,
-							  .count = 1,
-							  .worker = TRACE_NO_WORKER};
+	for (size_t i = 0; i < self->states.count; i++)
+		families[i]->report(self->states.items[i], self);
+	add_setup(self);
+	add_blind_spots(self);
+	VEC_FOR (flag, self->findings)
+		locate_source(self, flag);
+	VEC_SORT(self->findings, worst_first);
 }
 
 void flags_free(struct flags *self)
 {
+	for (size_t i = 0; i < self->states.count; i++) {
+		if (families[i]->free)
+			families[i]->free(self->states.items[i]);
+		free(self->states.items[i]);
+	}
 	overview_free(&self->overview);
+	free(self->states.items);
 	free(self->findings.items);
 	free(self->blind_spots.items);
 }

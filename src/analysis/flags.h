@@ -19,7 +19,8 @@ struct flag {
 	const char *message, *fix;
 	const char *evidence[FLAG_EVIDENCE];
 	size_t evidence_count;
-	bool setup; /* it is about the recording, not the program */
+	bool setup;  /* it is about the recording, not the program */
+	bool effect; /* it probably follows from an earlier finding */
 
 	uint64_t count;   /* occurrences */
 	uint64_t cost_ns; /* time lost in all of them; 0 if that has no meaning */
@@ -43,7 +44,7 @@ struct flags {
 	VEC(struct flag) findings;     /* worst first, and a cause before its effects */
 	VEC(const char *) blind_spots; /* sentences: what this trace could not have shown */
 
-	struct flag_inputs *inputs;
+	VEC(void *) states; /* private: one for each family of rules */
 };
 
 ANALYSIS_DECLARE(flags);

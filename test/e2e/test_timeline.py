@@ -47,7 +47,7 @@ def test_a_hang_is_prominent(tmp_path):
     report = xtc_tail("analyze", tmp_path).stdout
     assert report.index("STILL RUNNING") < report.index("at least    5.00 s")
     suggested = shlex.split(report.splitlines()[-1].removeprefix("Next: xtc-tail"))
-    assert "PollStartEvent" in xtc_tail(*suggested).stdout
+    assert suggested[0] == "explain" and "at least 5.00 s" in xtc_tail(*suggested).stdout
 
 
 def test_the_poll_that_exits_is_no_hang(tmp_path):

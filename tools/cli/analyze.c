@@ -1,41 +1,30 @@
-#include <inttypes.h>
-
+#include "analysis/stalls.h"
 #include "commands.h"
 #include "sections.h"
+#include "verdicts.h"
 
-#define MARGIN_NS 100000 /* around a poll, enough to show what woke it */
-
-static void suggest_window(const struct reading *reading, const struct trace_process *process,
-			   const char *option, uint64_t id, uint64_t from_ns, uint64_t length_ns)
-{
-	reading_print_command(reading, "events", process);
-	printf(" --%s %" PRIu64 " --from %s --to %s", option, id,
-	       text_offset(process, trace_elapsed(MARGIN_NS, from_ns)).s,
-	       text_offset(process, from_ns + length_ns + MARGIN_NS).s);
-}
-
-/* It points at the worst thing in the report. */
+/* One poll that stands out is worth explaining at once. For anything else, flags knows more. */
 static void suggest(const struct reading *reading, const struct overview *overview)
 {
 	const struct polls *polls = &overview->polls;
 	const struct long_poll *poll = polls->longest.count ? polls->longest.items : NULL;
-	const struct long_delay *delay =
-		overview->delays.long_count ? overview->delays.longest.items : NULL;
+	const struct trace_field *field = &reading->options.field;
 
 	fputs("\nNext: ", stdout);
 	if (!overview->census.activity) {
 		fputs("xtc-tail record --help", stdout);
-	} else if (reading->options.field.name) {
-		reading_print_command(reading, "events", NULL);
+	} else if (field->name) {
+		reading_print_command(reading, overview->spans.match_count ? "explain" : "events",
+				      NULL);
 		fputs(" --field ", stdout);
-		text_write_shell_word(stdout, reading->options.field.name);
-	} else if (poll && (!delay || 2 * poll->duration_ns >= delay->delay_ns)) {
-		/* A long poll delays the tasks behind it, so it is the likelier cause. */
-		suggest_window(reading, poll->process, "worker", poll->worker, poll->poll.start_ns,
-			       poll->duration_ns);
-	} else if (delay) {
-		suggest_window(reading, delay->process, "task", delay->task, delay->ready_ns,
-			       delay->delay_ns);
+		text_write_shell_word(stdout, field->name);
+	} else if (poll && poll->duration_ns > STALL_CRITICAL_NS &&
+		   2 * poll->duration_ns >= overview->delays.durations.max) {
+		print_explain_poll(reading, poll->process,
+				   (struct interval){poll->poll.start_ns, poll->poll.end_ns},
+				   poll->worker);
+	} else if (overview->workers.rows.count) {
+		reading_print_command(reading, "flags", NULL);
 	} else {
 		reading_print_command(reading, "events", NULL);
 		fputs(" --summary", stdout);

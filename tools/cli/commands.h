@@ -11,6 +11,9 @@
 	X(ship) \
 	X(sources) \
 	X(analyze) \
+	X(flags) \
+	X(explain) \
+	X(zoom) \
 	X(events) \
 	X(strands) \
 	X(rank) \

@@ -6,6 +6,8 @@ cli_sources = files(
   'export_csv.c',
   'export_perfetto.c',
   'export_pprof.c',
+  'explain.c',
+  'flags.c',
   'flame_output.c',
   'flamegraph.c',
   'json.c',
@@ -35,6 +37,8 @@ cli_sources = files(
   'symbolize.c',
   'text.c',
   'times.c',
+  'verdicts.c',
+  'zoom.c',
 )
 cli_deps = [analysis_dep, m_dep, zlib_dep, jansson_dep, record_dep]
 cli_deps += salvage_dep

@@ -1,0 +1,16 @@
+/* Finds the code that a set of stacks has in common. */
+#ifndef XT_ANALYSIS_BLAME_H
+#define XT_ANALYSIS_BLAME_H
+
+#include "verdict.h"
+
+/* All zeros is empty. */
+struct tally {
+	struct map stacks;
+};
+
+void tally_add(struct tally *tally, const struct trace_stack *stack, uint64_t weight);
+/* Leaves the tally empty. */
+struct blame tally_finish(struct tally *tally);
+
+#endif

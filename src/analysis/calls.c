@@ -1,0 +1,156 @@
+#include "calls.h"
+
+#define LIBC_FRAMES 12 /* how far above the kernel a libc entry can be */
+
+#define OFF_THE_WORKER "Move the call to a thread that is not a worker, or make it asynchronous."
+
+/* The first row that matches any frame wins, so the specific come before the general. */
+static const struct wait_kind wait_kinds[] = {
+	{CAUSE_CPU_STARVATION, "preempted", NULL,
+	 "preempt_schedule* irqentry_exit* exit_to_user_mode* syscall_exit_to_user_mode "
+	 "cond_resched do_notify_resume el0_interrupt sched_yield"},
+	{CAUSE_KERNEL_WAIT, "waiting for the kernel to grow the table of file descriptors",
+	 "Grow the table before any thread starts: dup2() to the highest descriptor that you "
+	 "expect, and close it.",
+	 "expand_files expand_fdtable"},
+	{CAUSE_DISK, "waiting for the disk",
+	 "Do file I/O on a thread that is not a worker, or through io_uring; sync in batches.",
+	 "fsync fdatasync sync syncfs msync sync_file_range* do_fsync vfs_fsync* io_schedule* "
+	 "folio_wait* wait_on_page* filemap_* jbd2_* ext4_* xfs_* btrfs_* blk_* submit_bio* "
+	 "balance_dirty_pages* pread pread64 preadv* pwrite pwrite64 pwritev* fallocate*"},
+	{CAUSE_KERNEL_WAIT, "waiting for the kernel's lock on the process's memory map",
+	 "Map and unmap less: keep freed memory in the allocator (M_TRIM_THRESHOLD, M_TOP_PAD, "
+	 "M_MMAP_THRESHOLD).",
+	 "do_mprotect_pkey vm_mmap_pgoff vm_munmap lock_mm_and_find_vma mprotect mmap mmap64 "
+	 "munmap madvise brk"},
+	{CAUSE_THREAD_WAIT, "waiting for another thread",
+	 "Park the task and have the other thread wake it, so that the worker stays free.",
+	 "pthread_cond_* pthread_join pthread_clockjoin* pthread_barrier_wait sem_wait "
+	 "sem_timedwait sem_clockwait new_sem_wait* cnd_wait cnd_timedwait thrd_join"},
+	{CAUSE_LOCK, "waiting for a lock",
+	 "Hold the lock for less time: do the slow work outside it, or on a copy.",
+	 "lll_lock_wait* pthread_mutex_* pthread_rwlock_* pthread_once* mtx_lock futex* flock "
+	 "lockf"},
+	{CAUSE_SLEEP, "asleep", "Use the scheduler's timer: a sleep stops the whole worker.",
+	 "nanosleep clock_nanosleep usleep sleep thrd_sleep do_nanosleep hrtimer_nanosleep"},
+	{CAUSE_NETWORK, "waiting for a name to resolve", OFF_THE_WORKER,
+	 "getaddrinfo getnameinfo gethostbyname* res_context_*"},
+	{CAUSE_OUTSIDE_WAIT, "waiting for a child process", OFF_THE_WORKER,
+	 "wait wait4 waitpid waitid do_wait system pclose vfork wait_for_vfork_done posix_spawn*"},
+	{CAUSE_NETWORK, "waiting on a socket",
+	 "Make the socket non-blocking, and park the task until it is ready.",
+	 "connect accept accept4 recv recvfrom recvmsg send sendto sendmsg sk_wait_data "
+	 "sk_stream_wait* inet_wait_for_connect unix_stream_* tcp_recvmsg* tcp_sendmsg*"},
+	{CAUSE_OUTSIDE_WAIT, "waiting on a descriptor", OFF_THE_WORKER,
+	 "read readv write writev open open64 openat close ioctl poll ppoll select pselect "
+	 "epoll_wait epoll_pwait* pipe_read pipe_write anon_pipe_* do_sys_poll do_select ep_poll"},
+};
+
+/* Wrappers that seldom wait. */
+static const char quick_calls[] =
+	"syscall syscall_cancel* internal_syscall_cancel getpid getppid gettid getrandom getrusage "
+	"stat stat64 fstat fstat64 fstatat* lstat statx lseek lseek64 fcntl fcntl64 access socket "
+	"getdents* readlink dup dup2 kill tgkill sigaction sigprocmask pthread_sigmask epoll_ctl "
+	"getsockopt setsockopt sendfile* splice unlink rename mkdir clone clone3 fork uname";
+
+/* The rest of libc that is often on a stack. */
+static const char library_calls[] =
+	"malloc calloc realloc free cfree memcpy memmove memset memcmp memchr strlen strcmp "
+	"strncmp strchr clock_gettime gettimeofday time xtc_clock_mono";
+
+static const char *without(const char *name, const char *prefix)
+{
+	name += strspn(name, "_");
+	return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
+}
+
+/* __GI___libc_read is read. */
+static const char *plain_name(const struct trace_frame *frame)
+{
+	return without(without(without(frame->name, "GI_"), "libc_"), "");
+}
+
+static bool listed(const char *names, const char *name)
+{
+	size_t length = strcspn(name, ".@"); /* as in .part.0 and @GLIBC_2.34 */
+
+	for (const char *at = names; *at; at += *at == ' ') {
+		size_t bytes = strcspn(at, " ");
+		bool prefix = at[bytes - 1] == '*';
+		if (*at == *name && (prefix ? length >= bytes - 1 : length == bytes) &&
+		    strncmp(at, name, bytes - prefix) == 0)
+			return true;
+		at += bytes;
+	}
+	return false;
+}
+
+static bool is_system_call(const struct trace_frame *frame)
+{
+	const char *name = plain_name(frame);
+
+	for (size_t i = 0; i < sizeof(wait_kinds) / sizeof(*wait_kinds); i++)
+		if (listed(wait_kinds[i].names, name))
+			return true;
+	return listed(quick_calls, name);
+}
+
+bool calls_is_library(const struct trace_frame *frame)
+{
+	static const char *const prefixes[] = {"_", "std::", "core::", "alloc::", "dial9_"};
+	const char *name = frame->name + strspn(frame->name, "<&");
+
+	if (frame->kernel || !frame->symbolized)
+		return true;
+	for (size_t i = 0; i < sizeof(prefixes) / sizeof(*prefixes); i++)
+		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+			return strncmp(name, "_Z", 2) != 0 && strncmp(name, "_R", 2) != 0;
+	return listed(library_calls, name) || is_system_call(frame);
+}
+
+size_t calls_own_frame(const struct trace_stack *stack)
+{
+	size_t index = 0;
+
+	while (index < stack->depth && calls_is_library(stack->frames[index]))
+		index++;
+	return index;
+}
+
+/* One past the frames that can say what the thread waits for: the kernel's and then libc's. */
+static size_t waiting_frames(const struct trace_stack *stack)
+{
+	size_t kernel = 0;
+
+	while (kernel < stack->depth && stack->frames[kernel]->kernel)
+		kernel++;
+	return trace_min(calls_own_frame(stack), kernel + LIBC_FRAMES);
+}
+
+const struct wait_kind *calls_wait_kind(const struct trace_stack *stack)
+{
+	size_t frames = waiting_frames(stack);
+
+	for (size_t row = 0; row < sizeof(wait_kinds) / sizeof(*wait_kinds); row++)
+		for (size_t i = 0; i < frames; i++)
+			if (listed(wait_kinds[row].names, plain_name(stack->frames[i])))
+				return &wait_kinds[row];
+	return NULL;
+}
+
+const char *calls_entry(const struct trace_stack *stack)
+{
+	for (size_t i = waiting_frames(stack); i--;)
+		if (!stack->frames[i]->kernel && is_system_call(stack->frames[i]))
+			return plain_name(stack->frames[i]);
+	return NULL;
+}
+
+bool calls_in_system(const struct trace_stack *stack)
+{
+	const char *entry = calls_entry(stack);
+
+	/* Taking a free lock never leaves user space. */
+	return stack->depth &&
+	       (stack->frames[0]->kernel || (entry && strncmp(entry, "pthread_", 8) != 0));
+}

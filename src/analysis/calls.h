@@ -1,0 +1,27 @@
+/* What a stack says that its thread was doing, from the names of libc's and the kernel's functions.
+ */
+#ifndef XT_ANALYSIS_CALLS_H
+#define XT_ANALYSIS_CALLS_H
+
+#include "causes.h"
+#include "trace/trace.h"
+
+struct wait_kind {
+	enum cause cause;
+	const char *doing; /* completes "it was ..." */
+	const char *fix;
+	const char *names; /* separated by spaces; one that ends with * is a prefix */
+};
+
+/* What an off-CPU stack was waiting for, or NULL. */
+const struct wait_kind *calls_wait_kind(const struct trace_stack *stack);
+/* Whether an on-CPU stack was in a system call. */
+bool calls_in_system(const struct trace_stack *stack);
+/* Whether it is the kernel's, libc's or a language runtime's, or has no name. */
+bool calls_is_library(const struct trace_frame *frame);
+/* The index of the program's own innermost frame, or the depth if there is none. */
+size_t calls_own_frame(const struct trace_stack *stack);
+/* The name by which the program called libc, such as "fsync"; NULL if none is known. */
+const char *calls_entry(const struct trace_stack *stack);
+
+#endif

@@ -1,0 +1,43 @@
+/* Why time was lost. */
+#ifndef XT_ANALYSIS_CAUSES_H
+#define XT_ANALYSIS_CAUSES_H
+
+#define CAUSES(X)                                                                                  \
+	X(UNKNOWN, "unknown")                                                                      \
+	X(OWN_CODE, "own-code")                                                                    \
+	X(SYSTEM_CALLS, "system-calls")                                                            \
+	X(LOCK, "lock")                                                                            \
+	X(THREAD_WAIT, "thread-wait")                                                              \
+	X(SLEEP, "sleep")                                                                          \
+	X(DISK, "disk")                                                                            \
+	X(NETWORK, "network")                                                                      \
+	X(KERNEL_WAIT, "kernel-wait")                                                              \
+	X(OUTSIDE_WAIT, "outside-wait")                                                            \
+	X(CPU_STARVATION, "cpu-starvation")                                                        \
+	X(THROTTLED, "throttled")                                                                  \
+	X(QUEUED_BEHIND, "queued-behind")                                                          \
+	X(WAKE_BURST, "wake-burst")                                                                \
+	X(BACKLOG, "backlog")                                                                      \
+	X(LATE_WORKER, "late-worker")                                                              \
+	X(TASK_WAIT, "task-wait")                                                                  \
+	X(UNREAPED, "unreaped")                                                                    \
+	X(TASK_LEAK, "task-leak")                                                                  \
+	X(SLOW_STAGE, "slow-stage")                                                                \
+	X(LOST_WAKEUP, "lost-wakeup")
+
+enum cause {
+#define CAUSE_ENUM(name, text) CAUSE_##name,
+	CAUSES(CAUSE_ENUM)
+#undef CAUSE_ENUM
+};
+
+static inline const char *cause_name(enum cause cause)
+{
+#define CAUSE_TEXT(name, text) text,
+	static const char *const names[] = {CAUSES(CAUSE_TEXT)};
+#undef CAUSE_TEXT
+
+	return names[cause];
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* The families of rules behind flags.h. Each is a file, and has a state that starts as zeros. */
+#ifndef XT_ANALYSIS_FLAG_RULES_H
+#define XT_ANALYSIS_FLAG_RULES_H
+
+#include <inttypes.h>
+
+#include "causes.h"
+#include "flags.h"
+#include "say.h"
+
+struct flag_family {
+	size_t state_bytes;
+	void (*observe)(void *state, struct trace *trace);
+	void (*report)(void *state, struct flags *flags); /* the overview is finished */
+	void (*free)(void *state);
+};
+
+/* A family sees the findings of those before it. */
+#define FLAG_FAMILIES(X) X(stages) X(stalls) X(blocking) X(workers) X(leaks) X(spans) X(system)
+
+#define FLAG_FAMILY_DECLARE(name) extern const struct flag_family flags_##name;
+FLAG_FAMILIES(FLAG_FAMILY_DECLARE)
+
+/* A finding of one occurrence and no place. Its address lasts until the next is added. */
+struct flag *flag_add(struct flags *flags, const char *check, enum severity severity);
+void flag_add_evidence(struct flag *flag, const char *line);
+void flag_place(struct flag *flag, const struct trace_process *process, uint64_t from_ns,
+		uint64_t until_ns);
+/* Whether a long poll that was mostly off the CPU has been flagged. */
+bool flags_have_off_cpu_poll(const struct flags *flags);
+
+#define FLAG_SAY(flags, ...) SAY((flags)->overview.trace, __VA_ARGS__)
+#define FLAG_NOTE(flags, flag, ...) flag_add_evidence(flag, FLAG_SAY(flags, __VA_ARGS__))
+
+#endif

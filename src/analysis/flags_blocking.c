@@ -1,0 +1,134 @@
+/* blocking-calls: a call that blocks inside polls again and again. An idle park is none. */
+#include "calls.h"
+#include "flag_rules.h"
+
+#define ENOUGH_SAMPLES 5 /* dial9's */
+/* Where waits are measured, they must also add up to this, and to 1% of all time in polls. */
+#define ENOUGH_NS (10 * NS_PER_MS)
+
+struct site {
+	const struct trace_stack *stack;
+	uint64_t count, total_ns;
+
+	/* The longest, or without lengths the first. */
+	const struct trace_process *process;
+	uint64_t time_ns, ns, worker, task;
+	const char *location;
+};
+
+struct state {
+	VEC(struct site) sites;
+	struct row_index index;
+};
+
+static void on_sample(void *self, const struct trace_sample *sample)
+{
+	struct state *state = self;
+
+	if (!sample->off_cpu || !sample->poll || !sample->stack->depth ||
+	    event_field_number(sample->event, "xtc.preempted"))
+		return;
+	struct site *site = ROW_FOR(state->sites, state->index, sample->stack->names_only);
+	uint64_t ns = event_field_number(sample->event, "xtc.duration_ns");
+	/* The pieces of one wait count once. */
+	uint64_t count = site->count + !event_field_number(sample->event, "xtc.ongoing");
+	uint64_t total_ns = site->total_ns + ns;
+
+	if (!site->stack || ns > site->ns)
+		*site = (struct site){
+			sample->stack,  .process = sample->process, sample->time_ns,       ns,
+			sample->worker, sample->poll->task,         sample->poll->location};
+	site->count = count;
+	site->total_ns = total_ns;
+}
+
+static void observe(void *self, struct trace *trace)
+{
+	trace_observe(trace, &(struct trace_hooks){.sample = on_sample}, self);
+}
+
+static int worst_first(const void *left, const void *right)
+{
+	const struct site *a = left, *b = right;
+	int order = ORDER(b->total_ns, a->total_ns);
+
+	order = order ? order : ORDER(b->count, a->count);
+	return order ? order : ORDER(a->time_ns, b->time_ns);
+}
+
+static const char *site_name(struct flags *flags, const struct site *site)
+{
+	const struct trace_stack *stack = site->stack;
+	size_t own = calls_own_frame(stack);
+	const char *entry = calls_entry(stack);
+
+	if (entry && own < stack->depth)
+		return FLAG_SAY(flags, "%s, called from %s", say_name(entry).s,
+				say_name(stack->frames[own]->name).s);
+	return FLAG_SAY(flags, "%s",
+			say_name(entry ? entry : stack->frames[own % stack->depth]->name).s);
+}
+
+static struct flag *flag_site(struct flags *flags, const struct site *site,
+			      const struct wait_kind *wait)
+{
+	bool effect = false;
+
+	VEC_FOR (earlier, flags->findings)
+		effect |= earlier->off_cpu && earlier->severity != SEVERITY_INFO &&
+			  earlier->stack && earlier->stack->names_only == site->stack->names_only;
+	struct flag *flag = flag_add(flags, "blocking-calls", SEVERITY_WARNING);
+	flag_place(flag, site->process, site->time_ns, site->time_ns + site->ns);
+	flag->effect = effect;
+	flag->cause = cause_name(wait ? wait->cause : CAUSE_UNKNOWN);
+	flag->count = site->count;
+	flag->cost_ns = site->total_ns;
+	flag->worker = site->worker;
+	flag->task = site->task;
+	flag->location = site->location;
+	flag->stack = site->stack;
+	flag->off_cpu = true;
+	flag->message =
+		FLAG_SAY(flags, "Polls blocked %s, %s in %s.", text_plural(site->count, "time").s,
+			 wait ? wait->doing : "waiting", site_name(flags, site));
+	flag->fix = wait ? wait->fix : "Move the call to a thread that is not a worker.";
+	if (site->total_ns)
+		FLAG_NOTE(flags, flag, "That is %s of all time in polls.",
+			  say_share(site->total_ns, flags->overview.polls.durations.total).s);
+	else
+		flag_add_evidence(flag,
+				  "This trace counts context switches and does not time them, "
+				  "so each may have been brief.");
+	return flag;
+}
+
+static void report(void *self, struct flags *flags)
+{
+	struct state *state = self;
+	uint64_t enough_ns = trace_max(ENOUGH_NS, flags->overview.polls.durations.total / 100);
+	struct flag *flag = NULL;
+
+	VEC_SORT(state->sites, worst_first);
+	VEC_FOR (site, state->sites) {
+		if (site->count <= ENOUGH_SAMPLES || (site->total_ns && site->total_ns < enough_ns))
+			continue;
+		const struct wait_kind *wait = calls_wait_kind(site->stack);
+		if (wait && wait->cause == CAUSE_CPU_STARVATION)
+			continue;
+		if (!flag)
+			flag = flag_site(flags, site, wait);
+		else if (flag->evidence_count < 3)
+			FLAG_NOTE(flags, flag, "They also blocked %s in %s.",
+				  text_plural(site->count, "time").s, site_name(flags, site));
+	}
+}
+
+static void release(void *self)
+{
+	struct state *state = self;
+
+	free(state->sites.items);
+	free(state->index.by_id.items);
+}
+
+const struct flag_family flags_blocking = {sizeof(struct state), observe, report, release};

@@ -1,0 +1,220 @@
+/* task-leak: live tasks that keep growing in number. A pool that fills and stays is only noted. */
+#include "flag_rules.h"
+
+#define ENOUGH_TASKS 10 /* dial9's */
+#define POINTS 64
+
+/* A count over time, thinned to points that are evenly spaced at best. */
+struct series {
+	const char *location; /* NULL for all tasks */
+	uint64_t changes, spawned, ended, task;
+	int64_t first, alive, peak;
+	uint64_t first_ns, last_ns, step_ns;
+	size_t count;
+	int64_t points[POINTS]; /* the value at each step from `first_ns` */
+};
+
+struct leak {
+	const struct trace_process *process;
+	struct series series;
+	bool growing;
+};
+
+struct state {
+	/* Of the current process. */
+	struct map locations;
+	struct series all, reported;
+	uint64_t cycle_ns;
+
+	VEC(struct leak) leaks;
+};
+
+static void series_set(struct series *series, uint64_t time_ns, int64_t alive)
+{
+	if (!series->changes++) {
+		series->first_ns = time_ns;
+		series->first = series->alive = alive;
+		series->step_ns = 1000;
+	}
+	uint64_t ns = trace_elapsed(series->first_ns, time_ns);
+	for (; ns / series->step_ns >= POINTS; series->step_ns *= 2) {
+		series->count = (series->count + 1) / 2;
+		for (size_t i = 0; i < series->count; i++)
+			series->points[i] = series->points[2 * i];
+	}
+	while (series->count <= ns / series->step_ns)
+		series->points[series->count++] = series->alive;
+	series->last_ns = time_ns;
+	series->alive = alive;
+	series->peak = alive > series->peak ? alive : series->peak;
+}
+
+static int64_t series_at(const struct series *series, uint64_t time_ns)
+{
+	uint64_t point = trace_elapsed(series->first_ns, time_ns) / series->step_ns;
+
+	return point + 1 < series->count ? series->points[point] : series->alive;
+}
+
+static void count_task(struct state *state, const struct trace_task *task, int change)
+{
+	struct series *series =
+		MAP_GET(&state->locations, intern_id(task->location), struct series);
+
+	series->location = task->location;
+	series->spawned += change > 0;
+	series->ended += change < 0;
+	/* An early one that is still alive has the most to show. */
+	if (change > 0 && !series->task)
+		series->task = task->task;
+	else if (change < 0 && series->task == task->task)
+		series->task = 0;
+	series_set(series, task->time_ns, series->alive + change);
+	series_set(&state->all, task->time_ns, state->all.alive + change);
+}
+
+/* An adopted task is older than the trace, so it is no growth. */
+static void on_spawn(void *self, const struct trace_task *task)
+{
+	if (!task->adopted)
+		count_task(self, task, 1);
+}
+
+static void on_task_end(void *self, const struct trace_task *task)
+{
+	count_task(self, task, -1);
+}
+
+static void on_runtime_report(void *self, const struct trace_event *event)
+{
+	struct state *state = self;
+	int64_t alive = (int64_t)(event_number(event, SLOT_LIVE_TASKS) & UINT32_MAX);
+
+	if (!event_has(event, SLOT_LIVE_TASKS))
+		return;
+	if (state->reported.changes && event->time_ns == state->cycle_ns) {
+		alive += state->reported.alive;
+		state->reported.first =
+			event->time_ns == state->reported.first_ns ? alive : state->reported.first;
+	}
+	state->cycle_ns = event->time_ns;
+	series_set(&state->reported, event->time_ns, alive);
+}
+
+/* It grew in each quarter of the time since it began, and ends near its peak. */
+static bool keeps_growing(const struct series *series, const struct trace_process *process)
+{
+	uint64_t quarter_ns = trace_elapsed(series->first_ns, process->last_ns) / 4;
+	int64_t before = series->first, least = (series->alive - series->first) / 16;
+
+	if (series->alive - series->first < ENOUGH_TASKS || series->alive <= 2 * series->first ||
+	    10 * series->alive < 9 * series->peak)
+		return false;
+	for (uint64_t quarter = 1; quarter <= 4; quarter++) {
+		int64_t now = quarter < 4
+				      ? series_at(series, series->first_ns + quarter * quarter_ns)
+				      : series->alive;
+		if (now - before <= least)
+			return false;
+		before = now;
+	}
+	return true;
+}
+
+static void on_process_end(void *self, const struct trace_process *process)
+{
+	struct state *state = self;
+	const struct series *all = state->reported.changes ? &state->reported : &state->all;
+	size_t before = state->leaks.count;
+
+	/* Tasks from before the trace end without a location, and can cancel the growth. */
+	MAP_FOR (struct series, series, &state->locations)
+		if (keeps_growing(series, process) && 2 * state->all.alive >= series->alive)
+			*VEC_PUSH(state->leaks) = (struct leak){process, *series, true};
+	if (state->leaks.count == before && all->changes > ENOUGH_TASKS &&
+	    all->alive > 2 * (all->first > 0 ? all->first : 1) && all->alive == all->peak)
+		*VEC_PUSH(state->leaks) = (struct leak){process, *all, keeps_growing(all, process)};
+	map_free(&state->locations);
+	state->all = state->reported = (struct series){0};
+}
+
+static void observe(void *self, struct trace *trace)
+{
+	static const struct trace_hooks hooks = {
+		.spawn = on_spawn,
+		.task_end = on_task_end,
+		.process_end = on_process_end,
+		.event = on_runtime_report,
+		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS),
+	};
+
+	trace_observe(trace, &hooks, self);
+}
+
+static void flag_leak(struct flags *flags, const struct leak *leak)
+{
+	const struct series *series = &leak->series;
+	uint64_t ns = trace_elapsed(series->first_ns, leak->process->last_ns);
+	struct text alive = text_count((uint64_t)series->alive);
+
+	VEC_FOR (earlier, flags->findings)
+		if (strcmp(earlier->check, "task-leak") == 0 &&
+		    earlier->location == series->location) {
+			earlier->count++;
+			return;
+		}
+	struct flag *flag =
+		flag_add(flags, "task-leak", leak->growing ? SEVERITY_WARNING : SEVERITY_INFO);
+	flag_place(flag, leak->process, series->first_ns, leak->process->last_ns);
+	flag->basis = BASIS_INFERRED;
+	flag->location = series->location;
+	flag->task = series->task;
+	flag->fix = "Find what these tasks wait for, and give that wait a timeout or a way to be "
+		    "cancelled.";
+	if (!leak->growing) {
+		flag->message = FLAG_SAY(flags,
+					 "Live tasks rose to %s and ended there, but not steadily: "
+					 "that is more like a pool than a leak.",
+					 alive.s);
+		flag->fix = "Record for longer, and see whether the number grows again.";
+		return;
+	}
+	flag->cause = cause_name(CAUSE_TASK_LEAK);
+	flag->message =
+		FLAG_SAY(flags, "%s tasks pile up: they grew to %s in %s, and were still growing.",
+			 series->location ? say_task(series->location).s : "Live", alive.s,
+			 text_duration(ns).s);
+	if (series->location)
+		FLAG_NOTE(flags, flag, "%s were spawned, and %s ended.",
+			  text_count(series->spawned).s,
+			  series->ended ? text_count(series->ended).s : "none");
+	flag_add_evidence(flag, "A load that rose throughout the trace would look the same.");
+}
+
+static int largest_first(const void *left, const void *right)
+{
+	const struct leak *a = left, *b = right;
+	int order = ORDER(b->growing, a->growing);
+
+	order = order ? order : ORDER(b->series.alive, a->series.alive);
+	return order ? order : ORDER(a->series.first_ns, b->series.first_ns);
+}
+
+static void report(void *self, struct flags *flags)
+{
+	struct state *state = self;
+
+	VEC_TRIM(state->leaks, largest_first, WORST_KEPT, 0);
+	VEC_FOR (leak, state->leaks)
+		flag_leak(flags, leak);
+}
+
+static void release(void *self)
+{
+	struct state *state = self;
+
+	map_free(&state->locations);
+	free(state->leaks.items);
+}
+
+const struct flag_family flags_leaks = {sizeof(struct state), observe, report, release};

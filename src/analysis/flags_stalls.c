@@ -1,0 +1,281 @@
+/* long-poll, poll-outlier, sched-delay and many-spans-per-poll: the rules that need a history. */
+#include "flag_rules.h"
+#include "stalls.h"
+
+#define TAIL_FACTOR 3 /* times the p99, as in dial9's diagnosis */
+#define MANY_SPANS 20
+#define GROUPS_SHOWN 20 /* of each rule; the rest become one finding */
+
+struct state {
+	struct history history;
+	struct stalls stalls;
+
+	uint64_t crowded_polls;
+	struct past_poll crowded; /* the poll with the most spans */
+	const struct trace_process *crowded_process;
+	uint64_t crowded_worker;
+};
+
+static void settle(void *self, uint64_t until_ns)
+{
+	struct state *state = self;
+
+	VEC_FOR (lane, state->history.lanes)
+		for (size_t i = lane->judged; i < lane->polls.count; i++) {
+			const struct past_poll *poll = &lane->polls.items[i];
+			if (poll->at.end_ns > until_ns)
+				break;
+			state->crowded_polls += poll->spans > MANY_SPANS;
+			if (poll->spans > state->crowded.spans) {
+				state->crowded = *poll;
+				state->crowded_process = state->history.process;
+				state->crowded_worker = lane->worker;
+			}
+		}
+	stalls_settle(&state->stalls, &state->history, until_ns);
+}
+
+static void observe(void *self, struct trace *trace)
+{
+	struct state *state = self;
+
+	state->history.settle = settle;
+	state->history.owner = state;
+	history_observe(&state->history, trace);
+}
+
+/* Everything but the message, which needs the clause that this returns. */
+static const char *describe(struct flags *flags, struct flag *flag, const struct stall *stall)
+{
+	const struct verdict *verdict = &stall->verdict;
+	struct wording words = verdict_wording(flags->overview.trace, verdict);
+
+	flag_place(flag, stall->process, stall->at.start_ns, stall->at.end_ns);
+	flag->cause = cause_name(verdict->cause);
+	flag->basis = verdict->basis;
+	flag->fix = words.fix;
+	flag->worker = stall->worker;
+	flag->task = stall->task;
+	flag->location = stall->location;
+	flag->stack = verdict->blame.stack;
+	flag->off_cpu = verdict->off_cpu;
+	flag->split = verdict->split;
+	if (verdict->blame.frame && verdict->blame.frame->file[0]) {
+		flag->file = verdict->blame.frame->file;
+		flag->line = verdict->blame.frame->line;
+	}
+	for (size_t i = 0; i < words.evidence_count; i++)
+		flag_add_evidence(flag, words.evidence[i]);
+	return words.clause;
+}
+
+static void compare_with_kind(struct flags *flags, struct flag *flag)
+{
+	const struct polls *polls = &flags->overview.polls;
+
+	VEC_FOR (row, polls->locations)
+		if (row->location == flag->location && row->durations.count > 1)
+			FLAG_NOTE(flags, flag,
+				  "The median of this kind's %s is %s; the trace's p99 is %s.",
+				  text_plural(row->durations.count, "poll").s,
+				  text_duration(histogram_percentile(&row->durations, 50)).s,
+				  text_duration(histogram_percentile(&polls->durations, 99)).s);
+}
+
+static void flag_poll(struct flags *flags, const char *check, enum severity severity,
+		      const struct stall_group *group)
+{
+	const struct stall *stall = &group->worst;
+	struct trace *trace = flags->overview.trace;
+	struct flag *flag = flag_add(flags, check, severity);
+
+	flag_add_evidence(flag, split_wording(trace, &stall->verdict.split));
+	const char *clause = describe(flags, flag, stall);
+	flag->count = group->count;
+	flag->cost_ns = group->total_ns;
+	flag->message = SAY(trace, "%s %s its worker for %s%s: it was %s.",
+			    say_task(stall->location).s, stall->open ? "was still holding" : "held",
+			    stall->open        ? "at least "
+			    : group->count > 1 ? "up to "
+					       : "",
+			    text_duration(interval_ns(stall->at)).s, clause);
+	flag_add_evidence(flag, victims_wording(trace, "It", &stall->victims));
+	compare_with_kind(flags, flag);
+}
+
+static enum severity severity_of(const struct stall_group *group)
+{
+	return interval_ns(group->worst.at) > STALL_CRITICAL_NS ? SEVERITY_CRITICAL
+								: SEVERITY_WARNING;
+}
+
+/* The earlier finding that the wait follows from, or NULL. */
+static struct flag *cause_of_wait(struct flags *flags, const struct stall_group *group)
+{
+	const struct stall *stall = &group->worst;
+	const struct ahead *ahead = &stall->verdict.ahead;
+	bool behind_long_poll = stall->verdict.cause == CAUSE_QUEUED_BEHIND &&
+				interval_ns(ahead->longest) > STALL_POLL_NS;
+	enum cause cause = behind_long_poll ? group->culprit.cause : stall->verdict.cause;
+	bool starved = cause == CAUSE_CPU_STARVATION || cause == CAUSE_THROTTLED;
+
+	VEC_FOR (flag, flags->findings) {
+		bool long_poll = strcmp(flag->check, "long-poll") == 0;
+		bool same_task = ahead->location && flag->location == ahead->location;
+		if (long_poll ? flag->cause && strcmp(flag->cause, cause_name(cause)) == 0 &&
+					(starved || (behind_long_poll && same_task))
+			      : same_task && strcmp(flag->check, "slow-stage") == 0)
+			return flag;
+	}
+	return NULL;
+}
+
+/* What piled up during a long poll is all woken when it ends. */
+static bool is_aftermath(const struct stalls *stalls, const struct stall *wait)
+{
+	VEC_FOR (poll, stalls->longest)
+		if (poll->process == wait->process && wait->verdict.ahead.polls &&
+		    interval_ns(poll->at) > interval_ns(wait->at) &&
+		    wait->at.start_ns >= poll->at.end_ns &&
+		    wait->at.start_ns <= poll->at.end_ns + LONG_NS)
+			return true;
+	return false;
+}
+
+static void flag_wait(struct flags *flags, const struct stalls *stalls,
+		      const struct stall_group *group)
+{
+	const struct stall *stall = &group->worst;
+	struct trace *trace = flags->overview.trace;
+	struct flag *cause = cause_of_wait(flags, group);
+	bool aftermath = is_aftermath(stalls, stall), effect = cause || aftermath;
+
+	/* A cause is as grave as its gravest effect. */
+	if (cause && cause->severity < severity_of(group)) {
+		cause->severity = severity_of(group);
+		FLAG_NOTE(flags, cause, "It is critical because a task waited %s behind it.",
+			  text_duration(interval_ns(stall->at)).s);
+	}
+	struct flag *flag = flag_add(flags, "sched-delay", severity_of(group));
+	const char *clause = describe(flags, flag, stall);
+	flag->effect = effect;
+	flag->count = group->count;
+	flag->cost_ns = group->total_ns;
+	flag->message = SAY(trace, "%s waited %s%s to run: it was %s.", say_task(stall->location).s,
+			    group->count > 1 ? "up to " : "",
+			    text_duration(interval_ns(stall->at)).s, clause);
+	if (stall->verdict.cause == CAUSE_QUEUED_BEHIND) {
+		FLAG_NOTE(flags, flag, "That poll was %s.",
+			  verdict_wording(trace, &group->culprit).clause);
+		flag->stack = group->culprit.blame.stack;
+		flag->off_cpu = group->culprit.off_cpu;
+	}
+	/* The code to change is that of the task in front, or of the waker. */
+	const struct ahead *ahead = &stall->verdict.ahead;
+	flag->file = location_source(
+		trace, stall->verdict.cause == CAUSE_WAKE_BURST ? ahead->waker : ahead->location,
+		&flag->line);
+	if (aftermath)
+		flag_add_evidence(
+			flag,
+			"It began just as a longer poll ended, with the work that had piled up.");
+	if (group->tasks > group->count)
+		FLAG_NOTE(flags, flag, "In all, %s took over %s for this reason.",
+			  text_plural(group->tasks, "wait").s, text_duration(STALL_WAIT_NS).s);
+}
+
+static int worst_first(const void *left, const void *right)
+{
+	const struct stall_group *a = left, *b = right;
+	int order = ORDER(severity_of(b), severity_of(a));
+
+	order = order ? order : ORDER(b->total_ns, a->total_ns);
+	return order ? order : ORDER(a->worst.at.start_ns, b->worst.at.start_ns);
+}
+
+static void flag_groups(struct flags *flags, const struct stalls *stalls,
+			struct stall_groups *groups, const char *check)
+{
+	size_t count = groups->rows.count;
+
+	VEC_SORT(groups->rows, worst_first);
+	for (size_t i = 0; i < count && i < GROUPS_SHOWN; i++)
+		if (groups == &stalls->polls)
+			flag_poll(flags, check, severity_of(&groups->rows.items[i]),
+				  &groups->rows.items[i]);
+		else
+			flag_wait(flags, stalls, &groups->rows.items[i]);
+	if (count <= GROUPS_SHOWN)
+		return;
+	struct flag *flag = flag_add(flags, check, severity_of(&groups->rows.items[GROUPS_SHOWN]));
+	flag->count = 0;
+	flag->effect = true;
+	for (size_t i = GROUPS_SHOWN; i < count; i++) {
+		flag->count += groups->rows.items[i].count;
+		flag->cost_ns += groups->rows.items[i].total_ns;
+	}
+	flag->message = FLAG_SAY(flags, "There are lesser findings of this rule: %s more.",
+				 text_count(count - GROUPS_SHOWN).s);
+	flag->fix = "Mend those above, and record again.";
+}
+
+/* Polls that dial9's fixed threshold lets by, though they stand far out of this trace's tail. */
+static void flag_outliers(struct flags *flags, const struct stalls *stalls)
+{
+	uint64_t p99_ns = histogram_percentile(&flags->overview.polls.durations, 99);
+	struct stall_group group = {0};
+
+	VEC_FOR (stall, stalls->lesser) {
+		if (interval_ns(stall->at) < TAIL_FACTOR * p99_ns)
+			break;
+		group.worst = group.count++ ? group.worst : *stall;
+		group.total_ns += interval_ns(stall->at);
+	}
+	if (!group.count)
+		return;
+	flag_poll(flags, "poll-outlier", SEVERITY_INFO, &group);
+	if (group.count > 1)
+		FLAG_NOTE(flags, &flags->findings.items[flags->findings.count - 1],
+			  "%s%s of any kind took over %d times the p99; their causes may differ.",
+			  group.count == WORST_KEPT ? "At least " : "",
+			  text_plural(group.count, "poll").s, TAIL_FACTOR);
+}
+
+static void flag_crowded(struct flags *flags, const struct state *state)
+{
+	const struct past_poll *poll = &state->crowded;
+
+	if (!state->crowded_polls)
+		return;
+	struct flag *flag = flag_add(flags, "many-spans-per-poll", SEVERITY_WARNING);
+	flag_place(flag, state->crowded_process, poll->at.start_ns, poll->at.end_ns);
+	flag->count = state->crowded_polls;
+	flag->worker = state->crowded_worker;
+	flag->task = poll->task;
+	flag->location = poll->location;
+	flag->message = FLAG_SAY(flags, "%s went through %s in one poll of %s, without yielding.",
+				 say_task(poll->location).s, text_plural(poll->spans, "span").s,
+				 text_duration(interval_ns(poll->at)).s);
+	flag->fix = "Yield after every few items, so that other tasks get a turn.";
+}
+
+static void report(void *self, struct flags *flags)
+{
+	struct state *state = self;
+
+	stalls_finish(&state->stalls);
+	flag_groups(flags, &state->stalls, &state->stalls.polls, "long-poll");
+	flag_groups(flags, &state->stalls, &state->stalls.waits, "sched-delay");
+	flag_outliers(flags, &state->stalls);
+	flag_crowded(flags, state);
+}
+
+static void release(void *self)
+{
+	struct state *state = self;
+
+	history_free(&state->history);
+	stalls_free(&state->stalls);
+}
+
+const struct flag_family flags_stalls = {sizeof(struct state), observe, report, release};

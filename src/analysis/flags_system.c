@@ -1,0 +1,189 @@
+/* strand, failed-submit and cpu-throttled: what the kernel and the in-flight table say. */
+#include "flag_rules.h"
+#include "strands.h"
+
+#define SHORT_SUBMIT 4096 /* in `detail`: this plus the entries left over; below it, an errno */
+#define THROTTLE_WARNING_NS (10 * NS_PER_MS)
+
+struct submit_failures {
+	uint64_t count, detail, time_ns, worker; /* of the first */
+	const struct trace_process *process;
+};
+
+struct state {
+	struct strands strands;
+	struct submit_failures failed, cut_short;
+
+	struct cgroup {
+		const struct trace_process *process;
+		uint64_t time_ns, periods, throttled_periods, throttled_ns, quota_ns, period_ns;
+	} last, growth, worst;
+	uint64_t worst_from_ns;
+};
+
+static void take_failure(struct state *state, const struct trace_event *event)
+{
+	uint64_t detail = event_field_number(event, "detail");
+	struct submit_failures *failures =
+		detail < SHORT_SUBMIT ? &state->failed : &state->cut_short;
+
+	if (!failures->count++)
+		*failures = (struct submit_failures){1, detail, event->time_ns,
+						     event_owning_worker(event), event->process};
+}
+
+static void take_throttle(struct state *state, const struct trace_event *event)
+{
+	struct cgroup before = state->last, now = {
+						    event->process,
+						    event->time_ns,
+						    event_field_number(event, "periods"),
+						    event_field_number(event, "throttled_periods"),
+						    event_field_number(event, "throttled_ns"),
+						    event_field_number(event, "quota_ns"),
+						    event_field_number(event, "period_ns"),
+					    };
+
+	state->last = now;
+	if (before.process != now.process)
+		return;
+	now.throttled_ns = trace_elapsed(before.throttled_ns, now.throttled_ns);
+	state->growth.periods += trace_elapsed(before.periods, now.periods);
+	state->growth.throttled_periods +=
+		trace_elapsed(before.throttled_periods, now.throttled_periods);
+	state->growth.throttled_ns += now.throttled_ns;
+	if (now.throttled_ns > state->worst.throttled_ns) {
+		state->worst = now;
+		state->worst_from_ns = before.time_ns;
+	}
+}
+
+static void on_event(void *self, const struct trace_event *event)
+{
+	if (event->type->kind == EVENT_SUBMIT_FAIL)
+		take_failure(self, event);
+	else if (strcmp(event->type->name, "XtcThrottleEvent") == 0)
+		take_throttle(self, event);
+}
+
+static void observe(void *self, struct trace *trace)
+{
+	struct state *state = self;
+	struct trace_hooks hooks = {
+		.event = on_event,
+		.event_kinds = EVENT_BIT(EVENT_SUBMIT_FAIL) | EVENT_BIT(EVENT_CUSTOM),
+	};
+
+	strands_observe(&state->strands, trace);
+	trace_observe(trace, &hooks, state);
+}
+
+static void flag_strand(struct flags *flags, const struct strand *strand)
+{
+	const struct strand_stage_text *stage = &strand_stages[strand->stage];
+	bool effect = false;
+
+	VEC_FOR (earlier, flags->findings) {
+		if (strcmp(earlier->check, "strand") == 0 && earlier->fix == stage->look_at &&
+		    earlier->location == strand->location) {
+			earlier->count++;
+			return;
+		}
+		/* A worker that hangs strands all of its tasks. */
+		effect |= strcmp(earlier->check, "long-poll") == 0 &&
+			  earlier->process == strand->process &&
+			  earlier->until_ns + HUNG_NS >= strand->since_ns + strand->age_ns &&
+			  strand->loop_polling != STRAND_YES;
+	}
+	struct flag *flag = flag_add(flags, "strand", SEVERITY_CRITICAL);
+	flag_place(flag, strand->process, strand->since_ns, strand->since_ns + strand->age_ns);
+	flag->effect = effect;
+	flag->cause = cause_name(CAUSE_LOST_WAKEUP);
+	flag->basis = strand->basis;
+	flag->cost_ns = strand->age_ns;
+	flag->worker = strand->worker;
+	flag->task = strand->task;
+	flag->location = strand->location;
+	flag->fix = stage->look_at;
+	flag->message = FLAG_SAY(flags, "%s has been stuck for %s: %s.",
+				 strand->task ? say_task(strand->location).s : "An operation",
+				 text_duration(strand->age_ns).s, strand->why);
+	FLAG_NOTE(flags, flag, "Its wakeup stopped at the stage %s.", stage->name);
+	if (strand->loop_polling == STRAND_YES)
+		flag_add_evidence(flag, "Its loop has gone on polling since.");
+	else if (strand->loop_polling == STRAND_NO)
+		FLAG_NOTE(flags, flag, "Its loop has not polled for %s.",
+			  text_duration(strand->loop_silent_ns).s);
+}
+
+static void flag_submits(struct flags *flags, const struct submit_failures *failures)
+{
+	if (!failures->count)
+		return;
+	struct flag *flag = flag_add(flags, "failed-submit", SEVERITY_WARNING);
+	flag_place(flag, failures->process, failures->time_ns, failures->time_ns);
+	flag->count = failures->count;
+	flag->worker = failures->worker;
+	if (failures->detail < SHORT_SUBMIT)
+		flag->message =
+			FLAG_SAY(flags, "%s to io_uring failed, the first with errno %d (%s).",
+				 text_plural(failures->count, "submit").s, (int)failures->detail,
+				 strerror((int)failures->detail));
+	else
+		flag->message = FLAG_SAY(flags, "%s to io_uring fell short, the first by %s.",
+					 text_plural(failures->count, "submit").s,
+					 text_plural(failures->detail - SHORT_SUBMIT, "SQE").s);
+	flag->fix = "Check what each submit returns, and submit again until the queue is empty; "
+		    "after EBUSY, reap first.";
+}
+
+static void flag_throttling(struct flags *flags, const struct state *state)
+{
+	const struct cgroup *worst = &state->worst, *growth = &state->growth;
+
+	if (!worst->throttled_ns)
+		return;
+	struct flag *flag = flag_add(flags, "cpu-throttled",
+				     worst->throttled_ns > THROTTLE_WARNING_NS ? SEVERITY_WARNING
+									       : SEVERITY_INFO);
+	flag_place(flag, worst->process, state->worst_from_ns, worst->time_ns);
+	flag->cause = cause_name(CAUSE_THROTTLED);
+	flag->count = trace_max(growth->throttled_periods, 1);
+	flag->cost_ns = growth->throttled_ns;
+	flag->message = FLAG_SAY(flags,
+				 "The cgroup ran out of CPU quota in %s of %s, and was stopped "
+				 "for %s.",
+				 text_count(growth->throttled_periods).s,
+				 text_plural(growth->periods, "period").s,
+				 text_duration(growth->throttled_ns).s);
+	FLAG_NOTE(flags, flag, "Its limit is %s of CPU in each %s, shared by all of its processes.",
+		  text_duration(worst->quota_ns).s, text_duration(worst->period_ns).s);
+	flag->fix = "Raise the container's CPU limit, or run fewer threads.";
+}
+
+static void report(void *self, struct flags *flags)
+{
+	struct state *state = self;
+	const struct strands *strands = &state->strands;
+
+	strands_finish(&state->strands);
+	VEC_FOR (strand, strands->stranded)
+		flag_strand(flags, strand);
+	if (strands->undecided.count)
+		*VEC_PUSH(flags->blind_spots) =
+			FLAG_SAY(flags, "For %s, it cannot be told whether a wakeup was lost.",
+				 text_plural(strands->undecided.count, "parked task").s);
+	else if (strands->processes_without_table && flags->overview.workers.rows.count)
+		*VEC_PUSH(flags->blind_spots) =
+			"There is no in-flight table, so a lost wakeup would not show.";
+	flag_submits(flags, &state->failed);
+	flag_submits(flags, &state->cut_short);
+	flag_throttling(flags, state);
+}
+
+static void release(void *self)
+{
+	strands_free(&((struct state *)self)->strands);
+}
+
+const struct flag_family flags_system = {sizeof(struct state), observe, report, release};

@@ -1,0 +1,529 @@
+#include "history.h"
+
+#define DEFAULT_HZ 99 /* dial9's and ours */
+
+/* What is known of a task's next poll. */
+struct pending {
+	uint64_t ready_ns;
+	const char *waker_location;
+	enum readiness readiness;
+};
+
+size_t history_search(const void *items, size_t count, size_t each, uint64_t time_ns)
+{
+	size_t low = 0;
+
+	while (low < count) {
+		size_t middle = low + (count - low) / 2;
+		const struct interval *at = (const void *)((const char *)items + middle * each);
+		if (at->end_ns < time_ns)
+			low = middle + 1;
+		else
+			count = middle;
+	}
+	return low;
+}
+
+struct past_lane *history_lane(const struct history *history, uint64_t worker)
+{
+	const size_t *number = map_find(&history->lane_numbers, worker);
+
+	return number ? &history->lanes.items[*number] : NULL;
+}
+
+struct past_poll *history_poll_at(const struct past_lane *lane, uint64_t time_ns)
+{
+	size_t index = HISTORY_SEARCH(lane->polls, time_ns);
+
+	return index < lane->polls.count && lane->polls.items[index].at.start_ns <= time_ns
+		       ? &lane->polls.items[index]
+		       : NULL;
+}
+
+uint64_t history_sample_period_ns(const struct history *history)
+{
+	uint64_t hz = trace_metadata_number(history->process, "cpu.profile.frequency_hz");
+
+	if (!hz && !history->on_cpu_samples)
+		return 0;
+	return trace_max(1000 * NS_PER_MS / (hz ? hz : DEFAULT_HZ), 1);
+}
+
+uint64_t history_uncovered_ns(const struct history *history, uint64_t worker, struct interval at)
+{
+	uint64_t uncovered_ns = 0;
+
+	VEC_FOR (gap, history->gaps) {
+		if (worker != TRACE_NO_WORKER && !gap->every_worker && gap->worker != worker)
+			continue;
+		struct interval part =
+			interval_clip(at, (struct interval){gap->from_ns, gap->until_ns});
+		uncovered_ns += interval_ns(part);
+		if (interval_ns(part))
+			at.start_ns = part.end_ns; /* they come by start, and can overlap */
+	}
+	return uncovered_ns;
+}
+
+/* Returns how many entries went. */
+static size_t drop_front(void *items, size_t *count, size_t each, uint64_t before_ns)
+{
+	size_t gone = history_search(items, *count, each, before_ns);
+
+	*count -= gone;
+	if (gone)
+		memmove(items, (char *)items + gone * each, *count * each);
+	return gone;
+}
+
+#define FORGET(vec, before_ns) drop_front((vec).items, &(vec).count, VEC_EACH_BYTES(vec), before_ns)
+
+static void forget(struct history *history, uint64_t before_ns)
+{
+	uint64_t oldest_poll_ns = before_ns;
+	size_t kept = 0;
+
+	history->from_ns = trace_max(history->from_ns, before_ns);
+	VEC_FOR (lane, history->lanes) {
+		lane->judged = trace_elapsed(FORGET(lane->polls, before_ns), lane->judged);
+		uint64_t lane_ns = lane->polls.count
+					   ? trace_min(before_ns, lane->polls.items->at.start_ns)
+					   : before_ns;
+		FORGET(lane->periods, lane_ns);
+		FORGET(lane->absences, lane_ns);
+		FORGET(lane->ticks, lane_ns);
+		oldest_poll_ns = trace_min(oldest_poll_ns, lane_ns);
+	}
+	/* A poll that outlasts the generations keeps its samples. */
+	FORGET(history->samples, oldest_poll_ns);
+	FORGET(history->absences, oldest_poll_ns);
+	FORGET(history->throttles, oldest_poll_ns);
+	FORGET(history->ios, before_ns);
+	FORGET(history->spans, before_ns);
+	FORGET(history->stays, before_ns);
+	FORGET(history->tasks, before_ns);
+	FORGET(history->depths, before_ns);
+	VEC_FOR (gap, history->gaps)
+		if (gap->until_ns >= before_ns)
+			history->gaps.items[kept++] = *gap;
+	history->gaps.count = kept;
+}
+
+static void next_generation(struct history *history, uint64_t now_ns)
+{
+	uint64_t *boundaries = history->boundaries_ns;
+
+	history->generations++;
+	history->added = 0;
+	if (boundaries[1])
+		history->settle(history->owner, boundaries[1]);
+	forget(history,
+	       history->pinned_ns ? trace_min(history->pinned_ns, boundaries[0]) : boundaries[0]);
+	boundaries[0] = boundaries[1];
+	boundaries[1] = now_ns;
+}
+
+/* Whether to keep an entry. It may end a generation, which moves all entries but lanes. */
+static bool admit(struct history *history, uint64_t start_ns)
+{
+	if (history->until_ns && start_ns > history->until_ns)
+		return false;
+	history->now_ns = trace_max(history->now_ns, start_ns);
+	if (++history->added == HISTORY_GENERATION)
+		next_generation(history, history->now_ns);
+	return true;
+}
+
+static struct past_lane *lane_of(struct history *history, const struct trace_worker *worker)
+{
+	struct past_lane *lane = history_lane(history, worker->id);
+
+	if (!lane) {
+		size_t number = history->lanes.count;
+		lane = VEC_AT(history->lanes, number);
+		lane->worker = worker->id;
+		*MAP_GET(&history->lane_numbers, worker->id, size_t) = number;
+	}
+	lane->tid = worker->tid;
+	return lane;
+}
+
+static struct past_poll *running_poll(const struct past_lane *lane)
+{
+	struct past_poll *last =
+		lane && lane->polls.count ? &lane->polls.items[lane->polls.count - 1] : NULL;
+
+	return last && last->at.end_ns == UINT64_MAX ? last : NULL;
+}
+
+static struct pending *pending_of(struct history *history, uint64_t task)
+{
+	return MAP_GET(&history->pending, task, struct pending);
+}
+
+static void on_spawn(void *self, const struct trace_task *task)
+{
+	struct history *history = self;
+
+	if (task->adopted)
+		return;
+	*pending_of(history, task->task) =
+		(struct pending){task->time_ns, .readiness = READY_SPAWNED};
+	if (history->detailed)
+		*MAP_GET(&history->births, task->task, uint64_t) = task->time_ns;
+}
+
+static void on_task_end(void *self, const struct trace_task *task)
+{
+	struct history *history = self;
+	struct pending *pending = map_find(&history->pending, task->task);
+	uint64_t *birth_ns = map_find(&history->births, task->task);
+
+	if (pending)
+		map_remove(&history->pending, pending);
+	if (!birth_ns)
+		return;
+	struct past_task life = {{*birth_ns, task->time_ns}, task->task, task->location};
+	map_remove(&history->births, birth_ns);
+	if (admit(history, life.at.start_ns))
+		*VEC_PUSH(history->tasks) = life;
+}
+
+static void on_wake(void *self, const struct trace_wake *wake)
+{
+	struct history *history = self;
+	const struct past_poll *waker =
+		wake->waker && wake->waker != wake->task
+			? running_poll(history_lane(history, wake->waker_worker))
+			: NULL;
+
+	history->wakes++;
+	/* Wakes of tasks that never run again would pile up. */
+	if (!waker || waker->task != wake->waker || history->pending.count > 8 * HISTORY_GENERATION)
+		return;
+	struct pending *pending = pending_of(history, wake->task);
+	if (!pending->waker_location)
+		pending->waker_location = waker->location;
+}
+
+/* It comes just before the poll that it leads to. */
+static void on_delay(void *self, const struct trace_delay *delay)
+{
+	struct history *history = self;
+
+	history->delay = *delay;
+}
+
+static void on_poll_begin(void *self, const struct trace_poll *poll)
+{
+	struct history *history = self;
+	struct pending *pending = map_find(&history->pending, poll->task);
+	struct past_poll past = {
+		.at = {poll->start_ns, UINT64_MAX},
+		.ready_ns = poll->start_ns,
+		.task = poll->task,
+		.location = poll->location,
+		.local_queue = (uint8_t)trace_min(poll->local_queue, UINT8_MAX),
+		.state = TRACE_POLL_OPEN,
+		.ending = TRACE_END_UNKNOWN,
+	};
+
+	if (history->delay.poll == poll) {
+		past.readiness = READY_WOKEN;
+		past.ready_ns = history->delay.ready_ns;
+		past.waker = history->delay.waker;
+		past.waker_location = pending ? pending->waker_location : NULL;
+	} else if (pending && pending->readiness && pending->ready_ns <= poll->start_ns &&
+		   pending->ready_ns >= history->covered_from_ns) {
+		past.readiness = pending->readiness;
+		past.ready_ns = pending->ready_ns;
+	}
+	history->delay.poll = NULL;
+	if (pending)
+		map_remove(&history->pending, pending);
+	if (admit(history, past.at.start_ns)) {
+		struct past_lane *lane = lane_of(history, poll->worker);
+		*VEC_PUSH(lane->polls) = past;
+	}
+}
+
+static void on_poll(void *self, const struct trace_poll *poll)
+{
+	struct history *history = self;
+	struct past_lane *lane = lane_of(history, poll->worker);
+	struct past_poll *past = running_poll(lane);
+
+	if (poll->ending == TRACE_END_YIELDED && poll->task)
+		*pending_of(history, poll->task) =
+			(struct pending){poll->end_ns, .readiness = READY_YIELDED};
+	if (!past)
+		return;
+	past->at.end_ns = trace_min(poll->end_ns, UINT64_MAX - 1);
+	past->state = poll->state;
+	past->ending = poll->ending;
+}
+
+static void add_period(struct history *history, const struct trace_period *period, bool parked)
+{
+	struct past_period past = {{period->start_ns, period->end_ns},
+				   period->cpu_ns,
+				   period->sched_wait_ns,
+				   parked,
+				   period->has_cpu};
+
+	if (admit(history, past.at.start_ns)) {
+		struct past_lane *lane = lane_of(history, period->worker);
+		*VEC_PUSH(lane->periods) = past;
+	}
+}
+
+static void on_parked(void *self, const struct trace_period *period)
+{
+	add_period(self, period, true);
+}
+
+static void on_active(void *self, const struct trace_period *period)
+{
+	add_period(self, period, false);
+}
+
+static void add_absence(struct history *history, const struct trace_sample *sample, uint64_t ns)
+{
+	const struct trace_event *event = sample->event;
+	struct past_absence past = {
+		.at = {sample->time_ns, sample->time_ns + trace_min(ns, ~sample->time_ns - 1)},
+		.tid = sample->tid,
+		.queued_ns = event_field_number(event, "xtc.preempted")
+				     ? ns
+				     : trace_min(event_field_number(event, "xtc.queued_ns"), ns),
+		.stack = sample->stack,
+		.waker_tid = event_field_number(event, "xtc.waker_tid"),
+		.waker_name = event_field_string(event, "xtc.waker_name"),
+	};
+	bool admitted = admit(history, sample->time_ns);
+	struct past_lane *lane = history_lane(history, sample->worker);
+
+	if (lane && (admitted || running_poll(lane)))
+		*VEC_PUSH(lane->absences) = past;
+	else if (admitted)
+		*VEC_PUSH(history->absences) = past;
+}
+
+static void on_sample(void *self, const struct trace_sample *sample)
+{
+	struct history *history = self;
+	struct past_sample past = {{sample->time_ns, sample->time_ns},
+				   sample->tid,
+				   sample->worker,
+				   sample->thread_name,
+				   sample->stack,
+				   sample->off_cpu};
+
+	history->off_cpu_samples += sample->off_cpu;
+	history->on_cpu_samples += !sample->off_cpu;
+	if (!sample->off_cpu)
+		++*MAP_GET(&history->thread_samples, sample->tid, uint64_t);
+	uint64_t ns = sample->off_cpu ? event_field_number(sample->event, "xtc.duration_ns") : 0;
+	if (ns) {
+		add_absence(history, sample, ns);
+		return;
+	}
+	/* A poll that runs past `until_ns` needs its later samples too. */
+	if (admit(history, past.at.start_ns) || running_poll(history_lane(history, sample->worker)))
+		*VEC_PUSH(history->samples) = past;
+}
+
+static void on_span_exit(void *self, const struct trace_span *span)
+{
+	struct history *history = self;
+	struct past_span stay = {
+		{span->entered_ns, span->end_ns}, span->id, span->task, span->worker, span->name};
+
+	if (history->detailed && admit(history, stay.at.start_ns))
+		*VEC_PUSH(history->stays) = stay;
+}
+
+static void on_span(void *self, const struct trace_span *span)
+{
+	struct history *history = self;
+	const struct past_lane *lane = history_lane(history, span->worker);
+	struct past_poll *poll = lane ? running_poll(lane) : NULL;
+	struct past_span past = {
+		{span->start_ns, span->end_ns}, span->id, span->task, span->worker, span->name};
+
+	if (lane && (!poll || poll->at.start_ns > span->start_ns))
+		poll = history_poll_at(lane, span->start_ns);
+	if (poll && span->exits && span->end_ns <= poll->at.end_ns)
+		poll->spans++;
+	if (!history->detailed)
+		return;
+	/* Neither a single-event span nor one that was never left has had an exit. */
+	if ((!span->id || span->entered) && admit(history, past.at.start_ns)) {
+		struct past_span *stay = VEC_PUSH(history->stays);
+		*stay = past;
+		stay->at.start_ns = span->entered_ns;
+		if (span->entered)
+			stay->at.end_ns = trace_max(span->end_ns, history->process->last_ns);
+	}
+	if (!span->open && !span->partial && admit(history, past.at.start_ns))
+		*VEC_PUSH(history->spans) = past;
+}
+
+static void add_depth(struct history *history, const struct trace_event *event)
+{
+	struct past_depth past = {{event->time_ns, event->time_ns},
+				  event_number(event, SLOT_QUEUE)};
+	struct past_depth *last =
+		history->depths.count ? &history->depths.items[history->depths.count - 1] : NULL;
+
+	/* The runtimes of one cycle share a timestamp. */
+	if (last && last->at.end_ns == event->time_ns && event->type->kind == EVENT_RUNTIME_METRICS)
+		last->depth += past.depth;
+	else if (admit(history, past.at.start_ns))
+		*VEC_PUSH(history->depths) = past;
+}
+
+static void add_tick(struct history *history, const struct trace_event *event)
+{
+	struct past_tick now = {
+		{event->time_ns, event->time_ns},
+		event_field_number(event, "cpu_time_ns"),
+		event_field_number(event, "queued_ns"),
+		event_field(event, "queued_ns")->type != D9_ABSENT,
+	};
+	struct past_lane *lane = history_lane(history, event_owning_worker(event));
+
+	if (!lane)
+		return;
+	struct past_tick before = lane->clocks;
+	bool admitted = admit(history, before.at.end_ns) || running_poll(lane);
+	lane->clocks = now;
+	/* A clock that went back is a new thread's. */
+	if (admitted && before.at.end_ns && before.at.end_ns < now.at.end_ns &&
+	    before.cpu_ns <= now.cpu_ns)
+		*VEC_PUSH(lane->ticks) = (struct past_tick){
+			{before.at.end_ns, now.at.end_ns},
+			now.cpu_ns - before.cpu_ns,
+			trace_elapsed(before.queued_ns, now.queued_ns),
+			before.has_queued && now.has_queued,
+		};
+}
+
+static void add_throttle(struct history *history, const struct trace_event *event)
+{
+	struct past_throttle before = history->cgroup;
+	uint64_t total_ns = event_field_number(event, "throttled_ns");
+
+	history->cgroup = (struct past_throttle){{event->time_ns, event->time_ns}, total_ns};
+	if (before.at.end_ns && total_ns > before.throttled_ns)
+		*VEC_PUSH(history->throttles) = (struct past_throttle){
+			{before.at.end_ns, event->time_ns}, total_ns - before.throttled_ns};
+}
+
+static void add_io(struct history *history, const struct trace_event *event)
+{
+	uint64_t latency_ns = trace_min(event_field_number(event, "latency_ns"), event->time_ns);
+	struct past_io past = {
+		{event->time_ns - latency_ns, event->time_ns},
+		event_number(event, SLOT_TASK),
+		trace_min(event_field_number(event, "unreaped_ns"), latency_ns),
+		event_field_string(event, "op"),
+	};
+
+	if (past.task && latency_ns && admit(history, past.at.start_ns))
+		*VEC_PUSH(history->ios) = past;
+}
+
+static void on_event(void *self, const struct trace_event *event)
+{
+	struct history *history = self;
+	const char *name = event->type->name;
+
+	if (event->type->kind == EVENT_QUEUE_SAMPLE || event->type->kind == EVENT_RUNTIME_METRICS)
+		add_depth(history, event);
+	else if (event->type->kind == EVENT_REAP)
+		add_io(history, event);
+	else if (strcmp(name, "XtcThreadTimeEvent") == 0)
+		add_tick(history, event);
+	else if (strcmp(name, "XtcThrottleEvent") == 0)
+		add_throttle(history, event);
+}
+
+static void on_gap(void *self, const struct trace_gap *gap)
+{
+	struct history *history = self;
+
+	if (gap->worker == TRACE_NO_WORKER && !gap->every_worker)
+		return;
+	history->covered_from_ns = trace_max(history->covered_from_ns, gap->until_ns);
+	if (admit(history, gap->from_ns))
+		*VEC_PUSH(history->gaps) = *gap;
+}
+
+static void on_process_begin(void *self, const struct trace_process *process)
+{
+	struct history *history = self;
+	struct history fresh = {history->settle, history->owner, history->detailed,
+				.process = process};
+
+	history_free(history);
+	*history = fresh;
+}
+
+static void on_process_end(void *self, const struct trace_process *process)
+{
+	struct history *history = self;
+
+	(void)process;
+	history->settle(history->owner, UINT64_MAX);
+}
+
+void history_observe(struct history *history, struct trace *trace)
+{
+	const struct trace_hooks hooks = {
+		.process_begin = on_process_begin,
+		.process_end = on_process_end,
+		.gap = on_gap,
+		.poll_begin = on_poll_begin,
+		.poll = on_poll,
+		.parked = on_parked,
+		.active = on_active,
+		.wake = on_wake,
+		.delay = on_delay,
+		.spawn = on_spawn,
+		.task_end = on_task_end,
+		.span_exit = on_span_exit,
+		.span = on_span,
+		.sample = on_sample,
+		.event = on_event,
+		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS) |
+			       EVENT_BIT(EVENT_CUSTOM) |
+			       (history->detailed ? EVENT_BIT(EVENT_REAP) : 0),
+	};
+
+	trace_observe(trace, &hooks, history);
+}
+
+void history_free(struct history *history)
+{
+	VEC_FOR (lane, history->lanes) {
+		free(lane->polls.items);
+		free(lane->periods.items);
+		free(lane->absences.items);
+		free(lane->ticks.items);
+	}
+	free(history->lanes.items);
+	free(history->samples.items);
+	free(history->spans.items);
+	free(history->stays.items);
+	free(history->tasks.items);
+	free(history->depths.items);
+	free(history->absences.items);
+	free(history->throttles.items);
+	free(history->ios.items);
+	free(history->gaps.items);
+	map_free(&history->thread_samples);
+	map_free(&history->lane_numbers);
+	map_free(&history->pending);
+	map_free(&history->births);
+}

@@ -1,0 +1,199 @@
+/*
+ * The recent past of the process being read, for the questions that look both ways from a moment.
+ * It grows in generations, and keeps one on either side of what has yet to be judged, so memory
+ * does not follow the length of the trace.
+ */
+#ifndef XT_ANALYSIS_HISTORY_H
+#define XT_ANALYSIS_HISTORY_H
+
+#include "analysis.h"
+
+#define HISTORY_GENERATION (1U << 17) /* entries */
+
+/* Every entry begins with one of these. Lists are in order of `end_ns`; spans and stays, roughly.
+ */
+struct interval {
+	uint64_t start_ns, end_ns;
+};
+
+enum readiness {
+	READY_UNKNOWN,
+	READY_WOKEN,
+	READY_SPAWNED,
+	READY_YIELDED,
+};
+
+struct past_poll {
+	struct interval at; /* one that is still running ends at UINT64_MAX */
+	uint64_t ready_ns;  /* since when it could have run; its start if that is unknown */
+	uint64_t task, waker;
+	const char *location;
+	const char *waker_location; /* NULL unless another task's poll woke it */
+	uint32_t spans;             /* wholly inside it */
+	uint8_t local_queue;
+	uint8_t state, ending, readiness; /* of their enums */
+};
+
+struct past_period {
+	struct interval at;
+	uint64_t cpu_ns, sched_wait_ns;
+	bool parked, has_cpu;
+};
+
+/* Measured time off the CPU. A long wait comes in several of these. */
+struct past_absence {
+	struct interval at;
+	uint64_t tid;
+	uint64_t queued_ns; /* the last part, for which the thread could have run */
+	const struct trace_stack *stack;
+	uint64_t waker_tid; /* of the thread that ended it, or 0 */
+	const char *waker_name;
+};
+
+/* From one reading of a worker's clocks to the next. */
+struct past_tick {
+	struct interval at;
+	uint64_t cpu_ns, queued_ns;
+	bool has_queued;
+};
+
+/* From one reading of the cgroup to the next. */
+struct past_throttle {
+	struct interval at;
+	uint64_t throttled_ns;
+};
+
+/* An io_uring operation, from its submission until it was reaped. */
+struct past_io {
+	struct interval at;
+	uint64_t task, unreaped_ns;
+	const char *operation;
+};
+
+struct past_lane {
+	uint64_t worker, tid;
+	VEC(struct past_poll) polls;
+	VEC(struct past_period) periods;
+	VEC(struct past_absence) absences;
+	VEC(struct past_tick) ticks;
+	size_t judged; /* polls, by the time that `settle` returns */
+
+	struct past_tick clocks; /* private: the latest reading */
+};
+
+struct past_sample {
+	struct interval at;
+	uint64_t tid, worker;
+	const char *thread_name;
+	const struct trace_stack *stack;
+	bool off_cpu; /* a context switch, of unknown length */
+};
+
+/* A whole span, or one stay in it from an enter to its exit. */
+struct past_span {
+	struct interval at;
+	uint64_t id, task, worker;
+	const char *name;
+};
+
+struct past_task {
+	struct interval at; /* from its spawn to its end */
+	uint64_t task;
+	const char *location;
+};
+
+struct past_depth {
+	struct interval at;
+	uint64_t depth; /* of the global queue */
+};
+
+struct history {
+	/*
+	 * Called for each generation, and with UINT64_MAX at the end of a process. What ended by
+	 * `until_ns` can now be judged.
+	 */
+	void (*settle)(void *owner, uint64_t until_ns);
+	void *owner;
+	bool detailed; /* also keep spans, their stays, tasks' lives and I/O */
+	/* These two may be set as a process begins. */
+	uint64_t pinned_ns; /* forget nothing after this; 0 for no such time */
+	uint64_t until_ns;  /* keep nothing that starts after this; 0 for no such time */
+
+	const struct trace_process *process;
+	uint64_t from_ns; /* before this, something has been forgotten */
+	size_t generations;
+	VEC(struct past_lane) lanes;
+	VEC(struct past_sample) samples;
+	VEC(struct past_span) spans, stays;
+	VEC(struct past_task) tasks;
+	VEC(struct past_depth) depths;
+	VEC(struct past_absence) absences; /* of threads that are no workers; roughly in order */
+	VEC(struct past_throttle) throttles;
+	VEC(struct past_io) ios;
+	VEC(struct trace_gap) gaps;
+	/* Over the whole process so far. */
+	uint64_t on_cpu_samples, off_cpu_samples, wakes;
+	struct map thread_samples; /* a uint64_t count of on-CPU samples, by tid */
+
+	/* Private. */
+	struct map lane_numbers, pending, births;
+	struct trace_delay delay;
+	struct past_throttle cgroup;
+	uint64_t now_ns, boundaries_ns[2], covered_from_ns;
+	size_t added;
+};
+
+void history_observe(struct history *history, struct trace *trace);
+void history_free(struct history *history);
+
+struct past_lane *history_lane(const struct history *history, uint64_t worker); /* or NULL */
+/* The poll that was running then, or NULL. */
+struct past_poll *history_poll_at(const struct past_lane *lane, uint64_t time_ns);
+/* The time between one thread's on-CPU samples; 0 if the process was not sampled. */
+uint64_t history_sample_period_ns(const struct history *history);
+/* How much of the interval is not covered on that worker, or for TRACE_NO_WORKER on any. */
+uint64_t history_uncovered_ns(const struct history *history, uint64_t worker, struct interval at);
+
+/* The index of the first entry that ends at or after `time_ns`. */
+size_t history_search(const void *items, size_t count, size_t each, uint64_t time_ns);
+#define HISTORY_SEARCH(vec, time_ns)                                                               \
+	history_search((vec).items, (vec).count, VEC_EACH_BYTES(vec), time_ns)
+
+/* The entries that touch an interval, in a list whose entries do not overlap one another. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name being declared */
+#define HISTORY_FOR(item, vec, within)                                                             \
+	for (__typeof__(*(vec).items) *item =                                                      \
+		     (vec).items ? (vec).items + HISTORY_SEARCH(vec, (within).start_ns) : NULL;    \
+	     item && item < (vec).items + (vec).count && item->at.start_ns <= (within).end_ns;     \
+	     item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline uint64_t interval_ns(struct interval at)
+{
+	return trace_elapsed(at.start_ns, at.end_ns);
+}
+
+/* Its length is 0 if they do not overlap. */
+static inline struct interval interval_clip(struct interval a, struct interval b)
+{
+	return (struct interval){trace_max(a.start_ns, b.start_ns), trace_min(a.end_ns, b.end_ns)};
+}
+
+static inline uint64_t interval_overlap_ns(struct interval a, struct interval b)
+{
+	return interval_ns(interval_clip(a, b));
+}
+
+static inline struct interval absence_blocked(const struct past_absence *absence)
+{
+	return (struct interval){absence->at.start_ns,
+				 trace_elapsed(absence->queued_ns, absence->at.end_ns)};
+}
+
+/* The time for which the poll's task was runnable before it. */
+static inline struct interval poll_wait(const struct past_poll *poll)
+{
+	return (struct interval){poll->ready_ns, poll->at.start_ns};
+}
+
+#endif

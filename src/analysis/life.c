@@ -1,0 +1,236 @@
+#include "life.h"
+
+void life_add_poll(struct life *life, const struct history *history, struct piece piece)
+{
+	struct split split = verdict_split(history, piece);
+
+	split_add(&life->split, &split);
+	*VEC_PUSH(life->polls) = piece;
+}
+
+/* The last operation of the task that was reaped while it was parked is the one that woke it. */
+static void split_parking(struct parking *parking, const struct history *history, uint64_t task)
+{
+	const struct past_io *last = NULL;
+	uint64_t *ns = parking->split.ns;
+
+	for (size_t i = HISTORY_SEARCH(history->ios, parking->at.start_ns);
+	     i < history->ios.count && history->ios.items[i].at.end_ns <= parking->at.end_ns; i++)
+		if (history->ios.items[i].task == task)
+			last = &history->ios.items[i];
+	if (last) {
+		struct interval kernel = {last->at.start_ns, last->at.end_ns - last->unreaped_ns};
+		parking->operation = last->operation;
+		ns[SPLIT_IO_KERNEL] = interval_overlap_ns(kernel, parking->at);
+		ns[SPLIT_UNREAPED] =
+			interval_overlap_ns(last->at, parking->at) - ns[SPLIT_IO_KERNEL];
+	}
+	ns[SPLIT_PARKED] = interval_ns(parking->at) - split_total(&parking->split);
+}
+
+/* The time between two polls of a task, either of which may be missing. */
+static void add_between(struct life *life, const struct history *history, uint64_t task,
+			struct interval at, struct piece before, struct piece after)
+{
+	enum trace_poll_ending ending = before.poll ? before.poll->ending : TRACE_END_UNKNOWN;
+	enum readiness readiness = after.poll ? after.poll->readiness : READY_UNKNOWN;
+	struct interval wait =
+		readiness ? interval_clip(poll_wait(after.poll), at) : (struct interval){0};
+
+	if (interval_ns(wait)) {
+		life->split.ns[SPLIT_QUEUED] += interval_ns(wait);
+		*VEC_PUSH(life->waits) = (struct piece){after.lane, after.poll, wait};
+		at.end_ns = wait.start_ns;
+	}
+	/* Without its wake, nothing says when parked became queued. */
+	bool parked = after.poll ? readiness == READY_WOKEN
+				 : ending >= TRACE_END_PARKED && ending != TRACE_END_UNKNOWN;
+	if (!interval_ns(at))
+		return;
+	if (!parked || history_uncovered_ns(history, TRACE_NO_WORKER, at)) {
+		life->split.ns[SPLIT_UNKNOWN] += interval_ns(at);
+		return;
+	}
+	struct parking parking = {at, .after = after.poll, ending};
+	split_parking(&parking, history, task);
+	split_add(&life->split, &parking.split);
+	*VEC_PUSH(life->parkings) = parking;
+}
+
+static int earliest_first(const void *left, const void *right)
+{
+	const struct piece *a = left, *b = right;
+	int order = ORDER(a->at.start_ns, b->at.start_ns);
+
+	return order ? order : ORDER(a->at.end_ns, b->at.end_ns);
+}
+
+/* The task's nearest poll that ended before then, or that starts after it. */
+static struct piece neighbour(const struct history *history, uint64_t task, uint64_t time_ns,
+			      bool later)
+{
+	struct piece best = {0};
+
+	VEC_FOR (lane, history->lanes) {
+		size_t i = HISTORY_SEARCH(lane->polls, time_ns) - !later;
+		/* Going back, the index wraps past the count. */
+		for (; i < lane->polls.count; i = later ? i + 1 : i - 1) {
+			const struct past_poll *poll = &lane->polls.items[i];
+			if (best.poll && later == (poll->at.start_ns > best.at.start_ns))
+				break;
+			if (poll->task == task && (!later || poll->at.start_ns >= time_ns))
+				best = (struct piece){lane, poll, poll->at};
+		}
+	}
+	return best;
+}
+
+uint64_t life_last_ran_ns(const struct history *history, uint64_t task, uint64_t before_ns)
+{
+	return neighbour(history, task, before_ns, false).at.end_ns;
+}
+
+void life_add_task(struct life *life, const struct history *history, uint64_t task,
+		   struct interval at)
+{
+	VEC(struct piece) polls = {0};
+	struct piece before = {0};
+	uint64_t now_ns = at.start_ns;
+
+	VEC_FOR (lane, history->lanes)
+		HISTORY_FOR(poll, lane->polls, at)
+	if (task && poll->task == task)
+		*VEC_PUSH(polls) = (struct piece){lane, poll, poll->at};
+	VEC_SORT(polls, earliest_first);
+	if (task && (!polls.count || polls.items->at.start_ns > now_ns))
+		before = neighbour(history, task, now_ns, false);
+	VEC_FOR (piece, polls) {
+		struct interval part =
+			interval_clip(piece->at, (struct interval){now_ns, at.end_ns});
+		add_between(life, history, task, (struct interval){now_ns, part.start_ns}, before,
+			    *piece);
+		if (interval_ns(part))
+			life_add_poll(life, history,
+				      (struct piece){piece->lane, piece->poll, part});
+		now_ns = trace_max(part.start_ns, part.end_ns);
+		before = *piece;
+	}
+	if (now_ns < at.end_ns)
+		add_between(life, history, task, (struct interval){now_ns, at.end_ns}, before,
+			    task ? neighbour(history, task, at.end_ns, true) : (struct piece){0});
+	free(polls.items);
+}
+
+void life_add_span(struct life *life, const struct history *history, const struct past_span *span)
+{
+	struct interval owned = {span->at.start_ns, span->at.start_ns};
+	uint64_t owner = span->task;
+
+	VEC_FOR (stay, history->stays) {
+		if (!span->id || stay->id != span->id || stay->name != span->name ||
+		    stay->at.start_ns < owned.end_ns || stay->at.end_ns > span->at.end_ns)
+			continue;
+		if (stay->task != owner && interval_ns(owned)) {
+			life_add_task(life, history, owner, owned);
+			owned.start_ns = owned.end_ns;
+		}
+		owner = stay->task;
+		owned.end_ns = stay->at.end_ns;
+	}
+	life_add_task(life, history, owner, (struct interval){owned.start_ns, span->at.end_ns});
+}
+
+const struct piece *piece_longest(const struct piece *pieces, size_t count)
+{
+	const struct piece *longest = NULL;
+
+	for (size_t i = 0; i < count; i++)
+		if (!longest || interval_ns(pieces[i].at) > interval_ns(longest->at))
+			longest = &pieces[i];
+	return longest;
+}
+
+static uint64_t parking_kind(const struct parking *parking)
+{
+	const uintptr_t parts[] = {parking->on, (uintptr_t)parking->operation,
+				   parking->after ? (uintptr_t)parking->after->waker_location : 0};
+
+	return hash_bytes(0, parts, sizeof(parts));
+}
+
+/* The longest of the kind that took the most time. */
+static const struct parking *leading_parking(const struct life *life, struct split *kind_split)
+{
+	const struct parking *best = life->parkings.items;
+	struct map kinds = {0};
+
+	VEC_FOR (parking, life->parkings)
+		split_add(MAP_GET(&kinds, parking_kind(parking), struct split), &parking->split);
+	VEC_FOR (parking, life->parkings) {
+		const struct split *split = MAP_GET(&kinds, parking_kind(parking), struct split);
+		int order = ORDER(split_total(split), split_total(kind_split));
+		if (order > 0 || (!order && interval_ns(parking->at) > interval_ns(best->at))) {
+			best = parking;
+			*kind_split = *split;
+		}
+	}
+	map_free(&kinds);
+	return best;
+}
+
+static struct verdict verdict_of_parking(const struct life *life, struct interval *worst)
+{
+	struct verdict verdict = {.cause = CAUSE_OUTSIDE_WAIT, .basis = BASIS_OBSERVED};
+	const struct parking *parking = leading_parking(life, &verdict.split);
+	const struct past_poll *after = parking->after;
+
+	*worst = parking->at;
+	verdict.parked_on = parking->on;
+	verdict.operation = parking->operation;
+	if (split_largest(&verdict.split) == SPLIT_UNREAPED) {
+		verdict.cause = CAUSE_UNREAPED;
+	} else if (parking->operation) {
+		return verdict;
+	} else if (after && after->waker_location) {
+		verdict.cause = CAUSE_TASK_WAIT;
+		verdict.waker = after->waker;
+		verdict.waker_location = after->waker_location;
+	} else if (parking->on == TRACE_END_PARKED_MESSAGE) {
+		verdict.cause = CAUSE_TASK_WAIT;
+	} else if (parking->on <= TRACE_END_PARKED || parking->on == TRACE_END_UNKNOWN) {
+		verdict.cause = after ? CAUSE_OUTSIDE_WAIT : CAUSE_UNKNOWN;
+		verdict.basis = after ? BASIS_INFERRED : BASIS_UNKNOWABLE;
+	}
+	return verdict;
+}
+
+struct verdict life_verdict(const struct life *life, const struct history *history,
+			    struct interval *worst)
+{
+	const uint64_t *ns = life->split.ns;
+	uint64_t parked_ns = ns[SPLIT_PARKED] + ns[SPLIT_IO_KERNEL] + ns[SPLIT_UNREAPED];
+	uint64_t poll_ns = 0;
+
+	VEC_FOR (piece, life->polls)
+		poll_ns += interval_ns(piece->at);
+	uint64_t unseen_ns = split_total(&life->split) - poll_ns - ns[SPLIT_QUEUED] - parked_ns;
+	uint64_t most_ns = trace_max(trace_max(poll_ns, ns[SPLIT_QUEUED]), parked_ns);
+
+	if (unseen_ns > most_ns || !most_ns)
+		return (struct verdict){.cause = CAUSE_UNKNOWN, .basis = BASIS_UNKNOWABLE};
+	if (poll_ns == most_ns) {
+		*worst = piece_longest(life->polls.items, life->polls.count)->at;
+		return verdict_of_polls(history, life->polls.items, life->polls.count);
+	}
+	if (parked_ns == most_ns)
+		return verdict_of_parking(life, worst);
+	*worst = piece_longest(life->waits.items, life->waits.count)->at;
+	return verdict_of_queue(history, life->waits.items, life->waits.count);
+}
+
+void life_free(struct life *life)
+{
+	free(life->polls.items);
+	free(life->waits.items);
+	free(life->parkings.items);
+}

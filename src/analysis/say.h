@@ -1,0 +1,18 @@
+/* Sentences that quote a trace. They are interned, so they last as long as it does. */
+#ifndef XT_ANALYSIS_SAY_H
+#define XT_ANALYSIS_SAY_H
+
+#include "trace/trace.h"
+#include "words.h"
+
+#define SAY(trace, ...) intern_format(trace_strings(trace), __VA_ARGS__)
+
+/* A function's or a thread's name, with its middle left out if it is long. */
+struct text say_name(const char *name);
+/* A task by its location, in quotes: its name if it has one, else the end of its path. */
+struct text say_task(const char *location);
+struct text say_share(uint64_t part, uint64_t whole); /* 97% */
+/* The file and line of `file:line`, `file:line:column` or `file:line (name)`; or NULL. */
+const char *location_source(struct trace *trace, const char *location, uint32_t *line);
+
+#endif

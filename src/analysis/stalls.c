@@ -1,0 +1,164 @@
+#include "stalls.h"
+
+#include "polls.h"
+
+static int longest_first(const void *left, const void *right)
+{
+	const struct stall *a = left, *b = right;
+	int order = ORDER(interval_ns(b->at), interval_ns(a->at));
+
+	return order ? order : ORDER(a->at.start_ns, b->at.start_ns);
+}
+
+static struct stall stall_of(const struct history *history, struct piece piece,
+			     struct verdict verdict)
+{
+	return (struct stall){history->process,     piece.at,
+			      piece.lane->worker,   piece.poll->task,
+			      piece.poll->location, .verdict = verdict};
+}
+
+/* Returns the group if this is now its worst. */
+static struct stall_group *add_to_group(struct stall_groups *groups, const struct stall *stall,
+					const char *task, const char *code, uint64_t tasks)
+{
+	const uint64_t parts[] = {stall->verdict.cause, stall->open, (uintptr_t)task,
+				  (uintptr_t)code};
+	size_t *number = MAP_GET(&groups->index, hash_bytes(0, parts, sizeof(parts)), size_t);
+
+	if (!*number)
+		*number = groups->rows.count + 1;
+	struct stall_group *group = VEC_AT(groups->rows, *number - 1);
+	group->count++;
+	group->tasks += tasks;
+	group->total_ns += interval_ns(stall->at);
+	if (interval_ns(stall->at) <= interval_ns(group->worst.at))
+		return NULL;
+	group->worst = *stall;
+	return group;
+}
+
+static void judge_poll(struct stalls *stalls, const struct history *history, struct piece piece)
+{
+	uint64_t ns = interval_ns(piece.at);
+	bool open = piece.poll->state == TRACE_POLL_OPEN;
+
+	if (piece.poll->state == TRACE_POLL_END_MISSING || (open && ns < HUNG_NS) ||
+	    ns <= stalls->lesser_floor_ns)
+		return;
+	struct stall stall = stall_of(history, piece, verdict_of_polls(history, &piece, 1));
+	stall.open = open;
+	stall.victims = verdict_victims(history, piece);
+	if (ns <= STALL_POLL_NS) {
+		size_t before = stalls->lesser.count;
+		WORST_ADD(stalls->lesser, stall, longest_first);
+		if (stalls->lesser.count < before) /* it was sorted and trimmed */
+			stalls->lesser_floor_ns =
+				interval_ns(stalls->lesser.items[WORST_KEPT - 1].at);
+		return;
+	}
+	/* Whichever task is running when the CPU is taken away is not to blame. */
+	bool starved = stall.verdict.cause == CAUSE_CPU_STARVATION ||
+		       stall.verdict.cause == CAUSE_THROTTLED;
+	const struct trace_frame *frame = stall.verdict.blame.frame;
+	add_to_group(&stalls->polls, &stall, starved ? NULL : stall.location,
+		     frame && !starved ? frame->name : NULL, 1);
+	WORST_ADD(stalls->longest, stall, longest_first);
+}
+
+/* Long waits for one worker that overlap in time have one cause. */
+struct episode {
+	const struct past_poll *worst;
+	uint64_t tasks, until_ns;
+};
+
+static void judge_episode(struct stalls *stalls, const struct history *history,
+			  const struct past_lane *lane, const struct episode *episode)
+{
+	if (!episode->worst)
+		return;
+	struct piece piece = {lane, episode->worst, poll_wait(episode->worst)};
+	struct stall stall = stall_of(history, piece, verdict_of_queue(history, &piece, 1));
+	const struct ahead *ahead = &stall.verdict.ahead;
+	enum cause cause = stall.verdict.cause;
+	bool busy =
+		cause == CAUSE_QUEUED_BEHIND || cause == CAUSE_WAKE_BURST || cause == CAUSE_BACKLOG;
+
+	/* Tasks are often spawned before there is a worker to run them. */
+	if (!busy && piece.poll->readiness == READY_SPAWNED)
+		return;
+	const char *blamed = cause == CAUSE_WAKE_BURST ? ahead->waker : ahead->location;
+	struct stall_group *group =
+		add_to_group(&stalls->waits, &stall, busy ? blamed : NULL, NULL, episode->tasks);
+	if (group && cause == CAUSE_QUEUED_BEHIND)
+		group->culprit = verdict_of_culprit(history, ahead);
+}
+
+void stalls_settle(struct stalls *stalls, struct history *history, uint64_t until_ns)
+{
+	VEC_FOR (lane, history->lanes) {
+		struct episode episode = {0};
+		for (; lane->judged < lane->polls.count; lane->judged++) {
+			const struct past_poll *poll = &lane->polls.items[lane->judged];
+			uint64_t wait_ns = interval_ns(poll_wait(poll));
+			if (poll->at.end_ns > until_ns)
+				break;
+			if (interval_ns(poll->at) > LONG_NS)
+				judge_poll(stalls, history, (struct piece){lane, poll, poll->at});
+			if (wait_ns <= STALL_WAIT_NS || poll->readiness == READY_YIELDED)
+				continue;
+			if (poll->ready_ns >= episode.until_ns) {
+				judge_episode(stalls, history, lane, &episode);
+				episode = (struct episode){poll};
+			}
+			if (!episode.worst || wait_ns > interval_ns(poll_wait(episode.worst)))
+				episode.worst = poll;
+			episode.tasks++;
+			episode.until_ns = poll->at.start_ns;
+		}
+		judge_episode(stalls, history, lane, &episode);
+	}
+}
+
+static bool same_suspect(const struct suspect *a, const struct suspect *b)
+{
+	return a->tid == b->tid ||
+	       (a->doing.frame && b->doing.frame && a->doing.frame->name == b->doing.frame->name);
+}
+
+void stalls_corroborate(const struct stalls *stalls, const struct trace_process *process,
+			struct interval at, struct suspect *suspect)
+{
+	if (!suspect->tid)
+		return;
+	VEC_FOR (other, stalls->longest) {
+		const struct verdict *verdict = &other->verdict;
+		/* One that overlaps it is the same moment seen twice. */
+		if (other->process != process || interval_overlap_ns(other->at, at) ||
+		    (verdict->cause != CAUSE_LOCK && verdict->cause != CAUSE_THREAD_WAIT &&
+		     !(verdict->off_cpu && !verdict->wait)) ||
+		    (!verdict->suspect.tid && verdict->expected_samples < ENOUGH_EXPECTED))
+			continue;
+		suspect->other_waits++;
+		suspect->corroborating += same_suspect(suspect, &verdict->suspect);
+	}
+}
+
+void stalls_finish(struct stalls *stalls)
+{
+	WORST_FINISH(stalls->longest, longest_first);
+	WORST_FINISH(stalls->lesser, longest_first);
+	VEC_FOR (group, stalls->polls.rows)
+		stalls_corroborate(stalls, group->worst.process, group->worst.at,
+				   &group->worst.verdict.suspect);
+}
+
+void stalls_free(struct stalls *stalls)
+{
+	free(stalls->polls.rows.items);
+	free(stalls->waits.rows.items);
+	map_free(&stalls->polls.index);
+	map_free(&stalls->waits.index);
+	free(stalls->longest.items);
+	free(stalls->lesser.items);
+}

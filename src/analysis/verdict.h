@@ -1,0 +1,110 @@
+/* Why did some time in polls, in a queue or parked take so long? */
+#ifndef XT_ANALYSIS_VERDICT_H
+#define XT_ANALYSIS_VERDICT_H
+
+#include "calls.h"
+#include "history.h"
+#include "split.h"
+
+/* With fewer samples expected than this, finding none says nothing. */
+#define ENOUGH_EXPECTED 3
+#define EVIDENCE_LINES 8
+
+/* Part of a poll, or of the wait before it. It lasts until the history next grows. */
+struct piece {
+	const struct past_lane *lane;
+	const struct past_poll *poll;
+	struct interval at;
+};
+
+/* What a set of stacks mostly shows. */
+struct blame {
+	const struct trace_stack *stack; /* the heaviest; NULL if there is none */
+	const struct trace_frame *frame; /* the program's innermost that most have; or NULL */
+	uint64_t samples, agreeing;      /* all of them, and those with that frame */
+	bool in_system;                  /* most were in system calls */
+};
+
+/* Another thread that had a hand in it. */
+struct suspect {
+	uint64_t tid; /* 0 if there is none */
+	const char *name;
+	enum basis basis;
+	struct blame doing; /* meanwhile */
+	bool blocked;       /* whether `doing` is from off-CPU stacks */
+	double usual_share; /* of the whole trace, for which it runs */
+	/* Of the trace's other long waits that could show it, how many do. */
+	uint64_t other_waits, corroborating;
+};
+
+/* What the worker did while a task was queued for it. */
+struct ahead {
+	uint64_t polls, poll_ns, parked_ns, sched_wait_ns, between_ns;
+	uint64_t together;     /* polls of tasks that became runnable at about the same time */
+	const char *waker;     /* the location that woke most of those, or NULL */
+	uint64_t idle_workers; /* others that were parked for most of the wait */
+
+	const char *location; /* that took the most time; NULL if nothing was polled */
+	uint64_t location_polls, location_ns;
+	uint64_t task, worker; /* of its longest poll */
+	struct interval longest;
+};
+
+/* The tasks that were queued for a worker while it was held. */
+struct victims {
+	uint64_t count, total_ns, worst_ns;
+	uint64_t task; /* the worst off */
+	const char *location;
+	bool knowable; /* the trace has wakes */
+};
+
+struct verdict {
+	enum cause cause;
+	enum basis basis;
+	struct split split; /* of the time that was judged */
+
+	struct blame blame;
+	bool off_cpu;                 /* whether `blame` is from off-CPU stacks */
+	const struct wait_kind *wait; /* or NULL */
+	double expected_samples;      /* of a thread that ran throughout; 0 without sampling */
+	uint64_t others_samples;      /* on-CPU samples of other threads meanwhile */
+	uint64_t throttled_ns;
+	struct suspect suspect;
+	struct ahead ahead;
+
+	/* Of a parked task's longest wait. */
+	uint64_t waker;
+	const char *waker_location, *operation;
+	enum trace_poll_ending parked_on;
+};
+
+/* A verdict in sentences, which last as long as the trace. */
+struct wording {
+	const char *clause; /* completes "It was ..." */
+	const char *fix;
+	const char *evidence[EVIDENCE_LINES];
+	size_t evidence_count;
+};
+
+struct split verdict_split(const struct history *history, struct piece piece);
+struct verdict verdict_of_polls(const struct history *history, const struct piece *pieces,
+				size_t count);
+/* The pieces are waits of polls. */
+struct verdict verdict_of_queue(const struct history *history, const struct piece *pieces,
+				size_t count);
+/* Of the longest poll that a task was queued behind. */
+struct verdict verdict_of_culprit(const struct history *history, const struct ahead *ahead);
+/* Blames the cgroup if its throttling accounts for most of the time lost. */
+void verdict_check_throttling(struct verdict *verdict, const struct history *history,
+			      const struct piece *pieces, size_t count, uint64_t lost_ns);
+struct victims verdict_victims(const struct history *history, struct piece piece);
+
+struct wording verdict_wording(struct trace *trace, const struct verdict *verdict);
+/* Adds a line of evidence, if there is room. */
+void wording_add(struct wording *wording, const char *line);
+const char *split_wording(struct trace *trace, const struct split *split);
+/* `subject` begins the sentence, such as "It". */
+const char *victims_wording(struct trace *trace, const char *subject,
+			    const struct victims *victims);
+
+#endif

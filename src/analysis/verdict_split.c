@@ -1,0 +1,163 @@
+/*
+ * Splits time in a poll into running, blocked and preempted. Each part is what the measurements
+ * prove at least, and the rest is unknown. Counts of samples never enter into it.
+ */
+#include "verdict.h"
+
+#define MOST_SAMPLES 4096 /* to look through for one poll */
+
+/* Lower bounds. */
+struct bounds {
+	uint64_t running_ns, off_cpu_ns;
+};
+
+/* A thread that had `cpu_ns` of `whole_ns` did so at least and at most so much in a part of it. */
+static void bound(struct bounds *bounds, uint64_t part_ns, uint64_t whole_ns, uint64_t cpu_ns)
+{
+	bounds->running_ns += trace_elapsed(trace_elapsed(cpu_ns, whole_ns), part_ns);
+	bounds->off_cpu_ns += trace_elapsed(cpu_ns, part_ns);
+}
+
+/*
+ * dial9 can record every context switch. A thread is then off the CPU only from a switch until its
+ * lane's next event, which bounds how much of a period's off-CPU time lies outside the piece.
+ */
+static uint64_t off_cpu_by_switches(const struct history *history, struct piece piece,
+				    const struct past_period *period)
+{
+	uint64_t ns = interval_ns(period->at), outside_ns = 0, inside_ns = 0, until_ns = 0;
+	size_t looks = MOST_SAMPLES;
+
+	if (interval_ns(piece.at) <= LONG_NS || !history->samples.count ||
+	    trace_metadata_number(history->process, "sched.profile.sample_interval") > 1)
+		return 0;
+	HISTORY_FOR(sample, history->samples, period->at)
+	{
+		if (!looks--)
+			return 0;
+		if (!sample->off_cpu || sample->worker != piece.lane->worker ||
+		    sample->at.end_ns < until_ns)
+			continue;
+		size_t next = HISTORY_SEARCH(piece.lane->polls, sample->at.end_ns);
+		struct interval poll = next < piece.lane->polls.count
+					       ? piece.lane->polls.items[next].at
+					       : period->at;
+		until_ns =
+			trace_min(poll.start_ns > sample->at.end_ns ? poll.start_ns : poll.end_ns,
+				  period->at.end_ns);
+		struct interval away = {sample->at.end_ns, until_ns};
+		inside_ns += interval_overlap_ns(away, piece.at);
+		outside_ns += interval_ns(away) - interval_overlap_ns(away, piece.at);
+	}
+	return trace_min(inside_ns, trace_elapsed(period->cpu_ns + outside_ns, ns));
+}
+
+static struct bounds by_periods(const struct history *history, struct piece piece)
+{
+	struct bounds bounds = {0};
+
+	HISTORY_FOR(period, piece.lane->periods, piece.at)
+	{
+		if (period->parked || !period->has_cpu)
+			continue;
+		uint64_t before_ns = bounds.off_cpu_ns;
+		bound(&bounds, interval_overlap_ns(period->at, piece.at), interval_ns(period->at),
+		      period->cpu_ns);
+		bounds.off_cpu_ns = trace_max(
+			bounds.off_cpu_ns, before_ns + off_cpu_by_switches(history, piece, period));
+	}
+	return bounds;
+}
+
+/* `queued_ns` is at most the time in a run queue, or UINT64_MAX if that was not read. */
+static struct bounds by_ticks(struct piece piece, uint64_t *queued_ns)
+{
+	struct bounds bounds = {0};
+	uint64_t counted_ns = 0, sum_ns = 0;
+
+	HISTORY_FOR(tick, piece.lane->ticks, piece.at)
+	{
+		uint64_t ns = interval_overlap_ns(tick->at, piece.at);
+		bound(&bounds, ns, interval_ns(tick->at), tick->cpu_ns);
+		counted_ns += tick->has_queued ? ns : 0;
+		sum_ns += tick->queued_ns;
+	}
+	*queued_ns = counted_ns > interval_ns(piece.at) / 2 ? sum_ns : UINT64_MAX;
+	return bounds;
+}
+
+static struct split by_absences(struct piece piece)
+{
+	struct split split = {{0}};
+
+	HISTORY_FOR(absence, piece.lane->absences, piece.at)
+	{
+		uint64_t blocked_ns = interval_overlap_ns(absence_blocked(absence), piece.at);
+		split.ns[SPLIT_BLOCKED] += blocked_ns;
+		split.ns[SPLIT_PREEMPTED] +=
+			interval_overlap_ns(absence->at, piece.at) - blocked_ns;
+	}
+	return split;
+}
+
+/* The stacks at which the thread left the CPU say which way it left, if they agree. */
+static enum split_part way_of_leaving(const struct history *history, struct piece piece)
+{
+	struct split seen = by_absences(piece);
+	bool blocked = seen.ns[SPLIT_BLOCKED], preempted = seen.ns[SPLIT_PREEMPTED];
+
+	HISTORY_FOR(sample, history->samples, piece.poll->at)
+	{
+		if (!sample->off_cpu || sample->worker != piece.lane->worker ||
+		    !sample->stack->depth)
+			continue;
+		const struct wait_kind *wait = calls_wait_kind(sample->stack);
+		bool preemption = wait && wait->cause == CAUSE_CPU_STARVATION;
+		preempted |= preemption || (!wait && !sample->stack->frames[0]->kernel);
+		blocked |= !preemption;
+	}
+	return blocked == preempted ? SPLIT_OFF_CPU : blocked ? SPLIT_BLOCKED : SPLIT_PREEMPTED;
+}
+
+static struct split by_clocks(const struct history *history, struct piece piece)
+{
+	uint64_t queued_ns, ns = interval_ns(piece.at);
+	struct bounds periods = by_periods(history, piece), ticks = by_ticks(piece, &queued_ns);
+	uint64_t off_cpu_ns = trace_min(trace_max(periods.off_cpu_ns, ticks.off_cpu_ns), ns);
+	struct split split = {{0}};
+
+	split.ns[SPLIT_RUNNING] =
+		trace_min(trace_max(periods.running_ns, ticks.running_ns), ns - off_cpu_ns);
+	if (queued_ns != UINT64_MAX) {
+		split.ns[SPLIT_PREEMPTED] = trace_min(queued_ns, off_cpu_ns);
+		split.ns[SPLIT_BLOCKED] = trace_elapsed(queued_ns, off_cpu_ns);
+	} else if (off_cpu_ns) {
+		split.ns[way_of_leaving(history, piece)] = off_cpu_ns;
+	}
+	return split;
+}
+
+struct split verdict_split(const struct history *history, struct piece piece)
+{
+	uint64_t ns = interval_ns(piece.at);
+	struct split split = by_clocks(history, piece), seen = by_absences(piece);
+	const char *tier =
+		piece.lane->absences.count ? trace_metadata(history->process, "xtc.offcpu") : NULL;
+	uint64_t seen_ns = split_total(&seen);
+
+	if (tier && strcmp(tier, "bpf") == 0 && seen_ns <= ns) {
+		/* Intervals can be lost, or too short to report; the clocks then know better. */
+		uint64_t proven_ns = split_total(&split) - split.ns[SPLIT_RUNNING];
+		seen.ns[SPLIT_OFF_CPU] = trace_elapsed(seen_ns, proven_ns);
+		seen.ns[SPLIT_RUNNING] = ns - trace_max(seen_ns, proven_ns);
+		return seen;
+	}
+	/* A worker that hangs stops having its clocks read, but is still seen blocked. */
+	uint64_t unknown_ns = ns - split_total(&split);
+	if (seen.ns[SPLIT_BLOCKED] > split.ns[SPLIT_BLOCKED] &&
+	    piece.poll->state == TRACE_POLL_OPEN)
+		split.ns[SPLIT_BLOCKED] +=
+			trace_min(seen.ns[SPLIT_BLOCKED] - split.ns[SPLIT_BLOCKED], unknown_ns);
+	split.ns[SPLIT_UNKNOWN] = ns - split_total(&split);
+	return split;
+}

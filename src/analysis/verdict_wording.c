@@ -1,0 +1,337 @@
+/* Verdicts in sentences. Each says no more than its basis allows. */
+#include <inttypes.h>
+
+#include "say.h"
+#include "verdict.h"
+
+#define ADD(words, trace, ...) wording_add(words, SAY(trace, __VA_ARGS__))
+
+void wording_add(struct wording *wording, const char *line)
+{
+	if (wording->evidence_count < EVIDENCE_LINES)
+		wording->evidence[wording->evidence_count++] = line;
+}
+
+/* " in fsync, called from save", or as much of that as is known. */
+static const char *where(struct trace *trace, const struct blame *blame, bool with_entry)
+{
+	const char *entry = blame->stack && with_entry ? calls_entry(blame->stack) : NULL;
+	const struct trace_frame *frame = blame->frame;
+
+	if (entry && frame)
+		return SAY(trace, " in %s, called from %s", say_name(entry).s,
+			   say_name(frame->name).s);
+	if (!entry && !frame && blame->stack) {
+		size_t index = 0;
+		while (index + 1 < blame->stack->depth && blame->stack->frames[index]->kernel)
+			index++;
+		frame = blame->stack->frames[index];
+	}
+	return entry || frame ? SAY(trace, " in %s", say_name(entry ? entry : frame->name).s) : "";
+}
+
+static const char *thread(struct trace *trace, const struct suspect *suspect)
+{
+	return suspect->name && suspect->name[0] ? SAY(trace, "thread '%s' (%" PRIu64 ")",
+						       say_name(suspect->name).s, suspect->tid)
+						 : SAY(trace, "thread %" PRIu64, suspect->tid);
+}
+
+const char *split_wording(struct trace *trace, const struct split *split)
+{
+	unsigned permille[SPLIT_COUNT];
+	const char *line = NULL;
+
+	split_permille(split, permille);
+	for (struct split rest = *split; split_total(&rest);) {
+		enum split_part part = split_largest(&rest);
+		rest.ns[part] = 0;
+		if (permille[part] >= 5)
+			line = SAY(trace, "%s%s%.0f%% %s", line ? line : "", line ? ", " : "",
+				   permille[part] / 10.0, split_label(part));
+	}
+	return line && permille[SPLIT_UNKNOWN] < 995
+		       ? SAY(trace, "Measured: %s.", line)
+		       : "The thread's CPU time was not measured closely enough to split the poll.";
+}
+
+static void word_running(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	const struct blame *blame = &verdict->blame;
+	bool system = verdict->cause == CAUSE_SYSTEM_CALLS;
+
+	words->clause = SAY(trace, "%s%s", system ? "making system calls" : "computing",
+			    where(trace, blame, system));
+	words->fix = system ? "Make fewer calls: batch them, use larger buffers, or wait for "
+			      "readiness in place of retrying."
+			    : "Make that code faster, yield partway through it, or move it to a "
+			      "thread that is not a worker.";
+	if (blame->frame)
+		ADD(words, trace, "%s is in %s of its %s.", say_name(blame->frame->name).s,
+		    text_count(blame->agreeing).s, text_plural(blame->samples, "on-CPU sample").s);
+	if (!blame->samples)
+		wording_add(words,
+			    verdict->expected_samples
+				    ? "No sample fell in it, so which code ran is unknowable; a "
+				      "higher XTC_TAIL_HZ would show."
+				    : "The trace has no CPU samples, so which code ran is "
+				      "unknowable; the cpu source would show.");
+	else if (blame->samples < ENOUGH_EXPECTED)
+		wording_add(words, "So few samples are only a hint at which code ran.");
+}
+
+static void add_suspect(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	const struct suspect *suspect = &verdict->suspect;
+
+	if (suspect->basis == BASIS_OBSERVED)
+		ADD(words, trace, "The kernel saw %s end the wait.", thread(trace, suspect));
+	else
+		ADD(words, trace,
+		    "The thread is inferred: it ran throughout the wait, and for %.0f%% of the "
+		    "whole "
+		    "trace.",
+		    100 * suspect->usual_share);
+	if (suspect->blocked && suspect->doing.stack)
+		ADD(words, trace, "Meanwhile that thread was itself blocked%s.",
+		    where(trace, &suspect->doing, true));
+	else if (suspect->doing.stack)
+		ADD(words, trace, "Meanwhile that thread was running%s (%s).",
+		    where(trace, &suspect->doing, suspect->doing.in_system),
+		    text_plural(suspect->doing.samples, "sample").s);
+	if (suspect->other_waits)
+		ADD(words, trace, "The same shows in %s of %s.",
+		    text_count(suspect->corroborating).s,
+		    text_plural(suspect->other_waits, "other long wait").s);
+	else if (suspect->basis != BASIS_OBSERVED)
+		wording_add(words, "No other long wait in this trace corroborates it.");
+}
+
+/* What the other threads' samples add, when they point at none. */
+static void add_bystanders(struct wording *words, struct trace *trace,
+			   const struct verdict *verdict)
+{
+	if (!verdict->expected_samples)
+		wording_add(words, "The trace has no CPU samples, so what other threads did is "
+				   "unknowable.");
+	else if (verdict->expected_samples < ENOUGH_EXPECTED)
+		ADD(words, trace,
+		    "What other threads did is unknowable: one that ran throughout would have only "
+		    "%.1f samples.",
+		    verdict->expected_samples);
+	else if (verdict->others_samples)
+		wording_add(words, "Other threads ran, but none throughout.");
+	else
+		ADD(words, trace,
+		    "No other thread of the process ran: one that had would have about %.0f "
+		    "samples.",
+		    verdict->expected_samples);
+}
+
+static void word_waiting(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	const struct suspect *suspect = &verdict->suspect;
+	bool lock = verdict->cause == CAUSE_LOCK;
+	const char *doing = verdict->wait ? verdict->wait->doing
+			    : lock        ? "off the CPU, probably waiting for a lock"
+				   : "off the CPU, probably waiting for something outside the "
+				     "process";
+	const char *whose = "";
+
+	if (suspect->tid)
+		whose = SAY(trace, "; %s %s %s", lock ? "the holder" : "it",
+			    suspect->basis == BASIS_OBSERVED ? "was" : "was probably",
+			    thread(trace, suspect));
+	words->clause = SAY(trace, "%s%s%s", doing, where(trace, &verdict->blame, true), whose);
+	words->fix = verdict->wait ? verdict->wait->fix
+				   : "Record with the offcpu source, which shows the call that "
+				     "waits; then move that call off the worker.";
+	if (suspect->tid)
+		add_suspect(words, trace, verdict);
+	else if (lock || verdict->cause == CAUSE_THREAD_WAIT || !verdict->wait)
+		add_bystanders(words, trace, verdict);
+	if (!suspect->tid && lock)
+		wording_add(words, "Who held the lock is unknowable here; with CAP_BPF and "
+				   "CAP_PERFMON the offcpu source names the thread.");
+	if (!verdict->wait && verdict->split.ns[SPLIT_BLOCKED] < verdict->split.ns[SPLIT_OFF_CPU])
+		wording_add(words, "Being preempted would look the same in this trace.");
+}
+
+static void word_starved(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	const struct suspect *suspect = &verdict->suspect;
+
+	words->clause = "ready to run, but the kernel gave it no CPU";
+	words->fix = "Give the workers CPUs of their own, or move or lower the priority of what "
+		     "shares them.";
+	if (verdict->cause == CAUSE_THROTTLED) {
+		words->clause = "throttled, because its cgroup had used up its CPU quota";
+		words->fix = "Raise the container's CPU limit, or run fewer threads.";
+		ADD(words, trace, "The cgroup was throttled for %s around then.",
+		    text_duration(verdict->throttled_ns).s);
+	} else if (verdict->ahead.sched_wait_ns) {
+		words->clause = "waiting for its worker, to which the kernel gave no CPU";
+		ADD(words, trace, "The worker waited %s in the kernel's run queue.",
+		    text_duration(verdict->ahead.sched_wait_ns).s);
+	} else if (suspect->tid) {
+		ADD(words, trace,
+		    "In this process, %s ran throughout%s, and may be what took the CPU.",
+		    thread(trace, suspect), where(trace, &suspect->doing, false));
+	} else {
+		add_bystanders(words, trace, verdict);
+		if (verdict->expected_samples >= ENOUGH_EXPECTED && !verdict->others_samples)
+			wording_add(words, "So the CPU went to another process.");
+	}
+}
+
+static void word_queued(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	const struct ahead *ahead = &verdict->ahead;
+	uint64_t ns = verdict->split.ns[SPLIT_QUEUED];
+
+	if (verdict->cause == CAUSE_QUEUED_BEHIND) {
+		words->clause = SAY(trace, "queued behind %s (task %" PRIu64 ")",
+				    say_task(ahead->location).s, ahead->task);
+		words->fix = "Have the task in front yield sooner, or give its kind a worker of "
+			     "its own.";
+	} else if (verdict->cause == CAUSE_WAKE_BURST) {
+		words->clause =
+			SAY(trace, "queued in a burst of %s that became runnable together%s%s",
+			    text_plural(ahead->together + 1, "task").s,
+			    ahead->waker ? ", woken by " : "",
+			    ahead->waker ? say_task(ahead->waker).s : "");
+		words->fix = "Wake fewer tasks at once: only those that have work, or in batches, "
+			     "and add jitter to timers.";
+	} else {
+		words->clause = SAY(trace, "queued in a backlog of %s",
+				    text_plural(ahead->polls, "poll").s);
+		words->fix = "The worker has more work than it can do: add workers, shed load, or "
+			     "make the commonest poll cheaper.";
+	}
+	ADD(words, trace, "%s held the worker for %s of the wait, in %s of %s%s.",
+	    say_task(ahead->location).s, say_share(ahead->location_ns, ns).s,
+	    text_plural(ahead->location_polls, "poll").s, ahead->location_polls > 1 ? "up to " : "",
+	    text_duration(interval_ns(ahead->longest)).s);
+	if (ahead->idle_workers)
+		ADD(words, trace, "%s parked meanwhile, and did not take the task.",
+		    ahead->idle_workers == 1 ? "Another worker was"
+					     : SAY(trace, "%s other workers were",
+						   text_count(ahead->idle_workers).s));
+}
+
+static void word_late_worker(struct wording *words, struct trace *trace,
+			     const struct verdict *verdict)
+{
+	words->clause = "waiting for a worker that stayed parked";
+	words->fix =
+		"Check that a wake from another thread rouses the worker, and that the machine "
+		"has a CPU to spare.";
+	ADD(words, trace, "The worker was parked for %s of the wait.",
+	    say_share(verdict->ahead.parked_ns, verdict->split.ns[SPLIT_QUEUED]).s);
+	wording_add(words, "This trace cannot tell a worker that was not roused from one that the "
+			   "kernel was slow to run.");
+}
+
+static void word_parked(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	static const char *const waits[TRACE_END_UNKNOWN + 1] = {
+		[TRACE_END_PARKED_TIMER] = "a timer",
+		[TRACE_END_PARKED_FD] = "a descriptor to become ready",
+		[TRACE_END_PARKED_MESSAGE] = "a message",
+		[TRACE_END_PARKED_IO] = "I/O",
+	};
+	const char *wait = waits[verdict->parked_on];
+
+	words->fix = "The worker was free meanwhile. Look at what the task was waiting for.";
+	if (verdict->waker_location) {
+		words->clause = SAY(trace, "parked until %s (task %" PRIu64 ") woke it",
+				    say_task(verdict->waker_location).s, verdict->waker);
+	} else if (verdict->cause == CAUSE_UNREAPED) {
+		words->clause = "waiting for its loop to reap I/O that had already completed";
+		words->fix = "Reap completions more often, or raise the number reaped at once.";
+	} else if (verdict->operation) {
+		words->clause = SAY(trace, "waiting for the kernel to finish its %s",
+				    say_name(verdict->operation).s);
+	} else if (wait) {
+		words->clause = SAY(trace, "parked, waiting for %s", wait);
+	} else if (verdict->cause == CAUSE_OUTSIDE_WAIT) {
+		words->clause = "parked, probably on I/O or a timer";
+		wording_add(words,
+			    "No task woke it: the wake came from the scheduler or another thread.");
+	} else {
+		words->clause = "parked, on something that the trace does not name";
+	}
+}
+
+static void word_unknown(struct wording *words, struct trace *trace, const struct verdict *verdict)
+{
+	words->fix = "Record again with the cpu and offcpu sources on.";
+	if (verdict->split.ns[SPLIT_QUEUED]) {
+		words->clause = "waiting for a worker that was neither polling nor parked";
+		words->fix =
+			"Look at what the worker does between polls, and report that as a task.";
+	} else if (verdict->off_cpu) {
+		words->clause =
+			SAY(trace, "off the CPU%s, for a reason that this trace cannot show",
+			    where(trace, &verdict->blame, true));
+		add_bystanders(words, trace, verdict);
+	} else {
+		words->clause = "doing something that this trace cannot show";
+	}
+}
+
+struct wording verdict_wording(struct trace *trace, const struct verdict *verdict)
+{
+	const uint64_t *ns = verdict->split.ns;
+	struct wording words = {0};
+
+	if (ns[SPLIT_PARKED] || ns[SPLIT_IO_KERNEL] || ns[SPLIT_UNREAPED]) {
+		word_parked(&words, trace, verdict);
+		return words;
+	}
+	switch (verdict->cause) {
+	case CAUSE_UNKNOWN:
+		word_unknown(&words, trace, verdict);
+		break;
+	case CAUSE_OWN_CODE:
+	case CAUSE_SYSTEM_CALLS:
+		word_running(&words, trace, verdict);
+		break;
+	case CAUSE_CPU_STARVATION:
+	case CAUSE_THROTTLED:
+		word_starved(&words, trace, verdict);
+		break;
+	case CAUSE_QUEUED_BEHIND:
+	case CAUSE_WAKE_BURST:
+	case CAUSE_BACKLOG:
+		word_queued(&words, trace, verdict);
+		break;
+	case CAUSE_LATE_WORKER:
+		word_late_worker(&words, trace, verdict);
+		break;
+	default:
+		word_waiting(&words, trace, verdict);
+	}
+	return words;
+}
+
+const char *victims_wording(struct trace *trace, const char *subject, const struct victims *victims)
+{
+	if (victims->count == 1)
+		return SAY(trace, "%s delayed %s (task %" PRIu64 ") by %s.", subject,
+			   say_task(victims->location).s, victims->task,
+			   text_duration(victims->worst_ns).s);
+	if (victims->count)
+		return SAY(trace,
+			   "%s delayed %s by %s in all; the worst off was %s (task %" PRIu64
+			   "), by %s.",
+			   subject, text_plural(victims->count, "task").s,
+			   text_duration(victims->total_ns).s, say_task(victims->location).s,
+			   victims->task, text_duration(victims->worst_ns).s);
+	return SAY(trace,
+		   victims->knowable
+			   ? "%s delayed no task that had been woken; timers and I/O that became "
+			     "due meanwhile waited unseen."
+			   : "%s may have delayed other tasks; this trace cannot show which.",
+		   subject);
+}

@@ -1,0 +1,319 @@
+#include "analysis/explain.h"
+
+#include <inttypes.h>
+
+#include "analysis/say.h"
+#include "analysis/setup.h"
+#include "commands.h"
+#include "verdicts.h"
+
+#define BAR_COLUMNS 20
+
+struct options {
+	struct reading reading;
+	struct trace_time at;
+	struct cli_optional task, worker;
+	const char *span;
+};
+
+static const char *const kind_names[] = {"poll", "turn", "task", "span"};
+
+static void print_subject(const struct reading *reading, const struct explanation *answer)
+{
+	const struct subject *subject = &answer->subject;
+	struct text task = say_task(subject->location ? subject->location : "");
+
+	if (subject->kind == SUBJECT_SPAN)
+		printf("Span '%s'", text_safe(subject->name, 60).s);
+	else
+		printf("%s%s",
+		       subject->kind == SUBJECT_POLL   ? "A poll of "
+		       : subject->kind == SUBJECT_TURN ? "One turn of "
+						       : "The life of ",
+		       text_safe(task.s, 80).s);
+	printf(": %s%s\n", subject->open || answer->cut ? "at least " : "",
+	       text_duration(interval_ns(subject->at)).s);
+	printf("  from %s", text_moment(subject->process, subject->at.start_ns).s);
+	if (subject->task)
+		printf(", task %" PRIu64, subject->task);
+	if (subject->worker != TRACE_NO_WORKER)
+		printf(", worker %" PRIu64, subject->worker);
+	putchar('\n');
+	if (subject->location && subject->location[0] &&
+	    strlen(task.s) != strlen(subject->location) + 2)
+		printf("  spawned at %s\n", text_label(subject->location, 86).s);
+	if (trace_inputs(reading->trace)->processes.count > 1)
+		printf("  in process %s\n", text_label(subject->process->name, 86).s);
+	if (subject->distance_ns)
+		printf("  It is the best match near the time given, which is %s %s it.\n",
+		       text_duration(subject->distance_ns).s,
+		       subject->asked_ns < subject->at.start_ns ? "before" : "after");
+	if (answer->cut)
+		puts("  Only its first part could be followed; --at picks a later moment.");
+	else if (subject->open)
+		puts("  The trace does not hold its end.");
+}
+
+/* Every kind has these rows; the others appear when they have time. */
+static bool is_always_shown(enum subject_kind kind, enum split_part part)
+{
+	return part <= SPLIT_BLOCKED || (part == SPLIT_QUEUED && kind != SUBJECT_POLL);
+}
+
+static void print_split(const struct explanation *answer)
+{
+	unsigned permille[SPLIT_COUNT];
+	bool compared = answer->kind_count > 1;
+
+	split_permille(&answer->split, permille);
+	printf("\n  %-22s %9s %7s  %-*s", "", "time", "share", compared ? BAR_COLUMNS : 0, "");
+	if (compared)
+		printf("  median of %s",
+		       text_plural(answer->kind_count, kind_names[answer->subject.kind]).s);
+	putchar('\n');
+	for (enum split_part part = 0; part < SPLIT_COUNT; part++) {
+		uint64_t ns = answer->split.ns[part],
+			 usual_ns = compared ? answer->median.ns[part] : 0;
+		int bar = (int)(permille[part] * BAR_COLUMNS + 500) / 1000;
+		if (!permille[part] && usual_ns <= split_total(&answer->median) / 100 &&
+		    !is_always_shown(answer->subject.kind, part))
+			continue;
+		printf("  %-22s %9s %6.1f%%", split_label(part), ns ? text_duration(ns).s : "-",
+		       permille[part] / 10.0);
+		if (compared || bar)
+			printf("  %-*.*s", compared ? BAR_COLUMNS : 0, bar, "####################");
+		if (compared)
+			printf("  %9s", usual_ns ? text_duration(usual_ns).s : "-");
+		putchar('\n');
+	}
+	printf("  %-22s %9s %6.1f%%", "in all", text_duration(split_total(&answer->split)).s,
+	       split_total(&answer->split) ? 100.0 : 0);
+	if (compared)
+		printf("  %*s  %9s", BAR_COLUMNS, "",
+		       text_duration(split_total(&answer->median)).s);
+	putchar('\n');
+}
+
+/* Follows the blame one step, or else shows the surroundings. */
+static void print_next(const struct reading *reading, const struct explanation *answer)
+{
+	const struct subject *subject = &answer->subject;
+	const struct verdict *verdict = &answer->verdict;
+	const struct moment *poll = &answer->longest_poll;
+	bool ran = verdict->cause == CAUSE_OWN_CODE || verdict->cause == CAUSE_SYSTEM_CALLS;
+
+	fputs("\nNext: ", stdout);
+	if (verdict->cause == CAUSE_QUEUED_BEHIND) {
+		print_explain_poll(reading, subject->process, verdict->ahead.longest,
+				   verdict->ahead.worker);
+	} else if (verdict->waker_location) {
+		print_explain_turn(reading, subject->process,
+				   (struct interval){answer->worst.end_ns, answer->worst.end_ns},
+				   verdict->waker);
+	} else if (subject->kind != SUBJECT_POLL && interval_ns(poll->at) > LONG_NS) {
+		print_explain_poll(reading, subject->process, poll->at, poll->worker);
+	} else if (ran && verdict->blame.stack && subject->task) {
+		reading_print_command(reading, "flamegraph", subject->process);
+		printf(" --task %" PRIu64 " --from %s --to %s", subject->task,
+		       text_offset(subject->process, subject->at.start_ns).s,
+		       text_offset(subject->process, subject->at.end_ns).s);
+	} else if (subject->kind == SUBJECT_TASK && subject->open &&
+		   answer->worst.end_ns == subject->at.end_ns &&
+		   trace_metadata(subject->process, "xtc.live_tasks")) {
+		reading_print_command(reading, "strands", subject->process);
+	} else {
+		print_zoom(reading, subject->process,
+			   interval_ns(answer->worst) ? answer->worst : subject->at);
+	}
+	putchar('\n');
+}
+
+static void print_text(const struct reading *reading, const struct explain *explain)
+{
+	const struct explanation *answer = &explain->answer;
+	const struct verdict *verdict = &answer->verdict;
+
+	print_subject(reading, answer);
+	print_split(answer);
+	printf("\nVerdict: %s%s (%s)\n", cause_name(verdict->cause),
+	       verdict->off_cpu ? ", off-CPU" : "", basis_name(verdict->basis));
+	print_sentence("  ", explain->headline);
+	for (size_t i = 0; i < explain->wording.evidence_count; i++)
+		print_sentence("  - ", explain->wording.evidence[i]);
+	if (explain->delayed)
+		print_sentence("  - ", explain->delayed);
+	print_stack("  Stack:  ", verdict->blame.stack);
+	print_stack(verdict->cause == CAUSE_LOCK ? "  Holder: " : "  Thread: ",
+		    verdict->suspect.doing.stack);
+	print_stack("  Ahead:  ", answer->culprit.blame.stack);
+	if (explain->ordinary)
+		print_sentence("  ", explain->ordinary);
+	else
+		print_sentence("  Fix:    ", explain->wording.fix);
+	if (answer->spans.rows.count) {
+		puts("\nSpans entered during it");
+		print_spans(&answer->spans, interval_ns(answer->subject.at));
+	}
+	print_next(reading, answer);
+}
+
+static json_t *suspect_json(const struct suspect *suspect)
+{
+	return suspect->tid ? JSON_OBJECT({"tid", json_u64(suspect->tid)},
+					  {"name", json_text(suspect->name)},
+					  {"basis", json_text(basis_name(suspect->basis))},
+					  {"stack", json_stack(suspect->doing.stack)},
+					  {"other_waits", json_u64(suspect->other_waits)},
+					  {"corroborating", json_u64(suspect->corroborating)})
+			    : json_null();
+}
+
+static json_t *task_json(uint64_t task, const char *location)
+{
+	return location ? JSON_OBJECT({"task", json_u64(task)}, {"location", json_text(location)})
+			: json_null();
+}
+
+static json_t *verdict_json(const struct explain *explain)
+{
+	const struct verdict *verdict = &explain->answer.verdict;
+	const struct trace_frame *frame = verdict->blame.frame;
+
+	return JSON_OBJECT({"cause", json_text(cause_name(verdict->cause))},
+			   {"basis", json_text(basis_name(verdict->basis))},
+			   {"message", json_text(explain->headline)},
+			   {"evidence", json_sentences(explain->wording.evidence,
+						       explain->wording.evidence_count)},
+			   {"fix", json_text(explain->ordinary ? NULL : explain->wording.fix)},
+			   {"off_cpu", json_boolean(verdict->off_cpu)},
+			   {"function", json_text(frame ? frame->name : NULL)},
+			   {"stack", json_stack(verdict->blame.stack)},
+			   {"thread", suspect_json(&verdict->suspect)},
+			   {"behind", task_json(verdict->ahead.task, verdict->ahead.location)},
+			   {"woken_by", task_json(verdict->waker, verdict->waker_location)});
+}
+
+static json_t *victims_json(const struct victims *victims)
+{
+	if (!victims->count && !victims->knowable)
+		return json_null();
+	return JSON_OBJECT({"tasks", json_u64(victims->count)},
+			   {"total_ns", json_u64(victims->total_ns)},
+			   {"max_ns", json_u64(victims->worst_ns)},
+			   {"worst", task_json(victims->task, victims->location)});
+}
+
+static void print_json(const struct explain *explain)
+{
+	const struct explanation *answer = &explain->answer;
+	const struct subject *subject = &answer->subject;
+	json_t *result = JSON_OBJECT(
+		{"kind", json_text(kind_names[subject->kind])},
+		{"process", json_text(subject->process->name)},
+		{"worker", json_worker(subject->worker)},
+		{"task", subject->task ? json_u64(subject->task) : json_null()},
+		{"location", json_text(subject->location)}, {"span", json_text(subject->name)});
+	json_t *median =
+		answer->kind_count
+			? JSON_OBJECT({"count", json_u64(answer->kind_count)},
+				      {"duration_ns", json_u64(split_total(&answer->median))},
+				      {"split", json_split(&answer->median)})
+			: json_null();
+
+	json_add_time(result, "start", subject->process, subject->at.start_ns);
+	json_print(json_add(result,
+			    JSON_MEMBERS({"duration_ns", json_u64(interval_ns(subject->at))},
+					 {"open", json_boolean(subject->open || answer->cut)},
+					 {"polls", json_u64(answer->polls)},
+					 {"split", json_split(&answer->split)}, {"median", median},
+					 {"verdict", verdict_json(explain)},
+					 {"delayed", victims_json(&answer->victims)},
+					 {"spans", json_spans(&answer->spans)})));
+}
+
+static int report_nothing(const struct reading *reading, const struct subject_search *search)
+{
+	const struct subject_query *query = &search->query;
+	bool narrowed = query->at.given || query->by_task || query->by_worker;
+
+	if (!search->saw_activity)
+		return cli_error("the trace is empty: %s", setup_why_empty(reading->trace));
+	if (search->lacked_clock)
+		return report_off_the_trace(reading, true);
+	if (query->field.name && !search->matching_spans && search->matching_events)
+		return cli_error(
+			"the events with %s are outside any poll; 'xtc-tail events --field' "
+			"lists them",
+			query->field.name);
+	if (query->field.name && !search->matching_spans)
+		return cli_error("no span%s has %s%s", query->span ? " of that name" : " or event",
+				 query->field.name, narrowed ? ", among those asked for" : "");
+	if (query->span && !search->matching_spans)
+		return search->spans
+			       ? cli_error("no span is named '%s'%s; 'xtc-tail analyze' lists the "
+					   "names",
+					   query->span, narrowed ? " among those asked for" : "")
+			       : cli_error("the trace has no spans");
+	if (query->by_task && !search->saw_task && !search->matching_spans)
+		return cli_error("task %" PRIu64 " is not in the trace", query->task);
+	if (!search->polls && !search->matching_spans)
+		return query->by_worker ? cli_error("worker %" PRIu64 " has no polls in the trace",
+						    query->worker)
+					: cli_error("the trace has no polls; 'xtc-tail analyze' "
+						    "says what it has");
+	return report_off_the_trace(reading, false);
+}
+
+static int run(int argc, char **argv)
+{
+	struct options options = {0};
+	struct reading *reading = &options.reading;
+	struct cli_operands paths = cli_parse(&cmd_explain, argc, argv, &options);
+	struct explain explain = {
+		{{options.at, options.task.given, options.worker.given, options.task.value,
+		  options.worker.value, options.span, reading->options.field}}};
+	int status = CLI_ERROR;
+
+	reading_open(reading, &cmd_explain, paths);
+	explain_observe(&explain, reading->trace);
+	if (reading_run(reading) && (!explain_observe_again(&explain) || reading_run(reading))) {
+		explain_finish(&explain);
+		status = explain.found ? CLI_OK : report_nothing(reading, &explain.search);
+	}
+	if (status == CLI_OK && reading->json)
+		print_json(&explain);
+	else if (status == CLI_OK)
+		print_text(reading, &explain);
+	explain_free(&explain);
+	trace_close(reading->trace);
+	return status;
+}
+
+#define AT(member) offsetof(struct options, member)
+
+static const struct cli_option option_table[] = {
+	{"at", 0, "TIME", cli_parse_time, AT(at), "the poll at TIME, or else a long one near it"},
+	{"task", 0, "ID", cli_parse_optional, AT(task),
+	 "this task's whole life; with --at, its turn then"},
+	{"span", 0, "NAME", cli_parse_text, AT(span), "the longest span of this name"},
+	{"worker", 0, "ID", cli_parse_optional, AT(worker), "only on this worker"},
+	{.group = reading_options, .offset = AT(reading)},
+	{0},
+};
+
+const struct cli_command cmd_explain = {
+	.name = "explain",
+	.summary = "say why one poll, task or span took so long",
+	.usage = "[OPTION]... PATH...",
+	.description =
+		"Splits its time into running, preempted, blocked, queued and waiting for I/O,\n"
+		"beside the median of its kind; then gives the cause, and whom it delayed. "
+		"Without\n"
+		"options it takes the worst poll. TIME is milliseconds from the trace's first\n"
+		"scheduler event, or RFC 3339 as in a log.",
+	.example = "xtc-tail explain trace/\n"
+		   "xtc-tail explain trace/ --at 2026-06-15T22:52:28.669Z\n"
+		   "xtc-tail explain trace/ --field request_id=42",
+	.options = option_table,
+	.run = run,
+};
