@@ -36,6 +36,7 @@ recorder_sources = files(
   'spill/in_flight.c',
   'spill/incident.c',
   'spill/metadata.c',
+  'spill/room.c',
   'spill/samples.c',
   'spill/metrics.c',
   'spill/readings.c',

@@ -1,4 +1,4 @@
-/* What the parts of the segment writer share. It is mapped afresh for each segment. */
+/* What the parts of the segment writer share. It is all zeros as each segment begins. */
 #ifndef XT_SPILL_ENCODER_H
 #define XT_SPILL_ENCODER_H
 

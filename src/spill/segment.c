@@ -1,10 +1,8 @@
 #include "spill/segment.h"
 
-#include <errno.h>
-#include <sys/mman.h>
-
 #include "record/sys.h"
 #include "spill/encoder.h"
+#include "spill/room.h"
 #include "xtc_tail_hooks.h"
 
 /* Too large for a signal's stack. */
@@ -88,21 +86,21 @@ static void advance(struct xt_cursor *cursor, const struct xt_encoder *e)
 
 int xt_segment_write(const struct xt_segment_request *request, struct xt_segment_result *result)
 {
-	struct workspace *space = xt_sys_map(sizeof(*space));
-	if (!space)
+	struct xt_room *room = xt_room_take(sizeof(struct workspace));
+	if (!room)
 		return XTC_E_NOMEM;
 
+	struct workspace *space = xt_room_zeroed(room);
 	struct xt_encoder *e = &space->encoder;
 	e->request = request;
 	e->view = request->view;
 	e->now_ns = request->ended_ns ? request->ended_ns : xt_clock_ns(CLOCK_MONOTONIC);
 
 	size_t scratch_chunks = cut(e);
-	struct xt_chunk *scratch = xt_sys_map(scratch_chunks * XT_CHUNK_BYTES);
+	struct xt_chunk *scratch = xt_room_scratch(room, scratch_chunks * XT_CHUNK_BYTES);
 	int code = !scratch                                 ? XTC_E_NOMEM
 		   : encode(space, scratch, scratch_chunks) ? XTC_OK
 							    : XTC_E_IO;
-	int error = errno;
 
 	if (code == XTC_OK && request->cursor)
 		advance(request->cursor, e);
@@ -110,9 +108,6 @@ int xt_segment_write(const struct xt_segment_request *request, struct xt_segment
 		*result = e->result;
 		result->bytes = e->out.flushed_bytes;
 	}
-	if (scratch)
-		munmap(scratch, scratch_chunks * XT_CHUNK_BYTES);
-	munmap(space, sizeof(*space));
-	errno = error;
+	xt_room_give_back(room);
 	return code;
 }

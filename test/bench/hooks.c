@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "record/clock.h"
+#include "floor.h"
 #include "timing.h"
 #include "xtc_tail.h"
 
@@ -14,24 +14,8 @@
 #define HOOK_TARGET 1.3
 #define SWITCH_TARGET 1.5
 #define OFF_TARGET_NS 0.5
-#define FLOOR_SLOTS ((4 << 20) / sizeof(struct slot))
 
-struct slot {
-	uint64_t ticks, kind, task, detail;
-};
-
-static _Thread_local struct slot *floor_ring;
-static _Thread_local size_t floor_head;
 static _Thread_local xtc_tail_task_t tasks[TASKS];
-
-/* A counter read and a 32-byte store to a thread-local ring of our ring's size, inline. */
-static void floor_case(size_t operations)
-{
-	for (size_t i = 0; i < operations; i++) {
-		floor_ring[floor_head++ % FLOOR_SLOTS] = (struct slot){xt_ticks(), 1, i, i};
-		__asm__ volatile("" ::: "memory");
-	}
-}
 
 static size_t next(size_t task)
 {

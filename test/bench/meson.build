@@ -33,3 +33,16 @@ benchmark(
   timeout: 120,
   verbose: true,
 )
+
+benchmark(
+  'spill',
+  executable(
+    'bench_spill',
+    'spill.c',
+    include_directories: src_inc,
+    link_with: bench_timing,
+    dependencies: [xtc_tail_dep, threads_dep],
+  ),
+  timeout: 120,
+  verbose: true,
+)
