@@ -151,4 +151,5 @@ subdir('symbols')
 if with_tools
   subdir('trace')
   subdir('analysis')
+  subdir('library')
 endif

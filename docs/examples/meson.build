@@ -1,2 +1,5 @@
 stall_server = executable('stall_server', 'stall_server.c')
 executable('metrics', 'metrics.c', dependencies: xtc_tail_dep)
+if with_tools
+  executable('read_trace', 'read_trace.c', dependencies: xtc_tail_trace_dep)
+endif

@@ -285,6 +285,7 @@ static void take(const struct slicer *slicer, struct cut *cut, const struct plac
 	name_task(slicer, part, event, SLOT_TASK);
 	name_task(slicer, part, event, SLOT_WAKER);
 	rewrite_event(&part->rewriter, block ? &block->events : &part->general, event);
+	part->sources_until_ns = trace_max(part->sources_until_ns, event->segment->about.last_ns);
 	part->events += event->type->kind < EVENT_FIRST_DESCRIPTIVE;
 	if (numbered)
 		block->count++;

@@ -86,7 +86,14 @@ static void put_metadata(struct cut *cut, const struct trace_process *process, u
 	sprintf(text, "%" PRIu64 "-%" PRIu64, time_ns, trace_min(part->to_ns, process->last_ns));
 	add_entry(part, &count, "xtc.slice", text);
 	add_entry(part, &count, "segment.complete", whole ? "true" : "false");
-	REWRITE_NEW(&part->rewriter, &part->head, "SegmentMetadataEvent", time_ns,
+	/*
+	 * A reader orders segments by their first event. This one goes just after its sources,
+	 * which then supply every event in its own order, and after slices of them that begin
+	 * earlier.
+	 */
+	uint64_t order_ns = trace_max(time_ns, part->sources_until_ns) + 1 +
+			    trace_elapsed(process->first_ns, time_ns) / 1000000;
+	REWRITE_NEW(&part->rewriter, &part->head, "SegmentMetadataEvent", order_ns,
 		    {"entries", D9_STRING_MAP, count, part->entries.bytes.items,
 		     part->entries.bytes.count});
 }
@@ -159,10 +166,10 @@ void cut_write(struct cut *cut, const struct trace_process *process)
 	struct slice *slice = cut->slice;
 	uint64_t time_ns = trace_min(trace_max(part->from_ns, process->first_ns), part->to_ns);
 
+	put_metadata(cut, process, time_ns);
 	if (trace_unix_ns(process, time_ns))
 		REWRITE_NEW(&part->rewriter, &part->head, "ClockSyncEvent", time_ns,
 			    REWRITE_NUMBER("realtime_ns", trace_unix_ns(process, time_ns)));
-	put_metadata(cut, process, time_ns);
 	for (void **each = sorted(part, &part->rings); *each; each++)
 		put_block_heads(part, *each);
 	restate_lanes(part);

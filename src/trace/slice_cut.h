@@ -43,6 +43,7 @@ struct cut {
 
 	struct cut_part {
 		uint64_t from_ns, to_ns, begin_ns;
+		uint64_t sources_until_ns; /* the end of the latest segment that it copied from */
 		bool wanted, begun, damaged;
 		size_t polling;
 		uint64_t events, gaps;

@@ -216,6 +216,7 @@ bool trace_read(struct trace *trace)
 
 	drop_model(trace);
 	drop_listeners(trace);
+	trace->inputs.out_of_memory = !enough_memory;
 	if (!enough_memory)
 		trace->error = "out of memory";
 	return enough_memory && !trace->store_failed && trace->inputs.processes.count;

@@ -266,6 +266,7 @@ struct trace_options {
 
 struct trace_inputs {
 	size_t files_found, files_chosen; /* traces; they differ only with `sample_files` */
+	bool out_of_memory;
 	VEC(struct trace_problem) problems;
 	VEC(struct trace_process *) processes; /* those that were read, by index */
 };

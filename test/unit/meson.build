@@ -8,6 +8,9 @@ unit_tests += {
   'stats_values': [xtc_tail_dep, threads_dep, m_dep],
 }
 if with_tools
+  unit_tests += {
+    'library': [xtc_tail_trace_dep, declare_dependency(sources: '../../src/dial9/encode.c')],
+  }
   unit_tests += {'salvage': salvage_dep}
   unit_tests += {'store': [store_dep, declare_dependency(sources: '../../tools/cli/text.c')]}
 endif
