@@ -147,6 +147,20 @@ pkgconfig.generate(
 )
 
 subdir('symbols')
+if with_stacks and host_machine.cpu_family() in ['x86_64', 'aarch64']
+  subdir('sample')
+  # Beside the recorder, which loads it from there when stacks are first asked for.
+  xtc_tail_sample = shared_library(
+    'xtc_tail_sample',
+    sample_sources,
+    include_directories: [src_inc, include_directories('sample')],
+    dependencies: sample_deps,
+    link_args: ['-Wl,-z,nodelete', '-Wl,-z,now', '-Wl,--version-script=' + sample_script],
+    link_depends: sample_script,
+    gnu_symbol_visibility: 'hidden',
+    install: true,
+  )
+endif
 
 if with_tools
   subdir('trace')

@@ -157,6 +157,11 @@ static void on_sample(void *self, const struct trace_sample *sample)
 	    !passes(flame, FLAME_LOCATION, location_fits(flame, poll)) ||
 	    !passes(flame, FLAME_FRAMES, stack_fits(flame, held.stack)))
 		return;
+	if (sample->weight_ns != sample->duration_ns)
+		held.duration_ns = sample->duration_ns
+					   ? (uint64_t)((__uint128_t)sample->weight_ns *
+							held.duration_ns / sample->duration_ns)
+					   : sample->weight_ns;
 	held.in_span = !filters_spans(flame) || in_span(flame, held.task, sample->worker);
 	if (!filters_polls(flame)) {
 		settle(flame, &held);

@@ -33,6 +33,7 @@ analysis_lib = static_library(
   'rank.c',
   'samples.c',
   'say.c',
+  'sampling.c',
   'setup.c',
   'span_stacks.c',
   'spans.c',

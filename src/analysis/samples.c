@@ -19,6 +19,11 @@ static void on_sample(void *self, const struct trace_sample *sample)
 	struct samples *samples = self;
 	struct stack_groups *groups = &samples->running;
 
+	if (sample->preempted) {
+		samples->off_cpu++;
+		samples->preempted++;
+		return;
+	}
 	if (sample->off_cpu) {
 		samples->off_cpu++;
 		samples->off_cpu_in_poll += sample->poll != NULL;

@@ -6,7 +6,8 @@
 
 struct samples {
 	uint64_t on_cpu, off_cpu;
-	uint64_t off_cpu_in_poll; /* blocking; the other off-CPU samples are idleness */
+	uint64_t off_cpu_in_poll; /* blocking */
+	uint64_t preempted;       /* the off-CPU samples that are neither of these are idleness */
 	struct stack_groups running, blocked, idle;
 
 	/* Of the on-CPU samples, for the setup checks. */

@@ -234,7 +234,9 @@ struct xt_arena {
 
 	_Atomic uint64_t counters[XT_COUNTERS];
 	_Atomic uint64_t off_ns[XT_OFF_TIMES]; /* when each recent epoch ended */
-	uint64_t reserved2[60];
+	/* Records that any process has, whatever it does: readings and waits. */
+	_Atomic uint64_t idle_records;
+	uint64_t reserved2[59];
 	_Atomic uint64_t metrics_address; /* of the writer's xt_metrics_root; 0 without metrics */
 	_Atomic uint64_t sheet_serial;    /* its low bit says which of `sheets` is current */
 	_Atomic uint64_t sheets[2]; /* readings of the metrics: offset in chunks << 32 | words */

@@ -79,6 +79,8 @@ static void put_absence(struct xt_encoder *e, const struct xt_sample *sample, un
 	d9_put_varint(&e->out, sample->queued_ns);
 	d9_put_fixed(&e->out, (flags & XT_SAMPLE_PREEMPTED) != 0, 1);
 	d9_put_fixed(&e->out, (flags & XT_SAMPLE_ONGOING) != 0, 1);
+	if (flags & XT_SAMPLE_WEIGHED)
+		return;
 	d9_put_fixed(&e->out, waker, 1);
 	if (waker)
 		d9_put_varint(&e->out, sample->waker_tid);
@@ -94,11 +96,10 @@ static void put_sample(struct xt_encoder *e, const struct xt_record *record)
 	uint32_t stack = pool_stack(e, record->words + XT_SAMPLE_WORDS,
 				    (unsigned)(record->count - XT_SAMPLE_WORDS));
 	const struct xt_sample *sample = (const void *)record->words;
-	uint8_t *at = xt_begin(e,
-			       off_cpu ? XT_OFF_CPU
-			       : fault ? XT_FAULT_STACK
-				       : XT_ON_CPU,
-			       record->ns);
+	enum xt_schema waiting =
+		record->flags & XT_SAMPLE_WEIGHED ? XT_OFF_CPU_SIGHTED : XT_OFF_CPU;
+	enum xt_schema running = fault ? XT_FAULT_STACK : XT_ON_CPU;
+	uint8_t *at = xt_begin(e, off_cpu ? waiting : running, record->ns);
 
 	at = d9_raw_varint(at, sample->worker);
 	at = d9_raw_fixed(at, record->arg, 4);

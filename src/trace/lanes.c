@@ -226,6 +226,8 @@ static void describe_wait(struct trace_sample *sample, const struct trace_event 
 {
 	sample->preempted = event_field_number(event, "xtc.preempted");
 	sample->ongoing = event_field_number(event, "xtc.ongoing");
+	const struct d9_value *weight = event_field(event, "xtc.weight_ns");
+	sample->weight_ns = d9_is_integer(weight->type) ? weight->number : sample->duration_ns;
 	sample->queued_ns = event_field_number(event, "xtc.queued_ns");
 	sample->waker_tid = event_field_number(event, "xtc.waker_tid");
 	if (event_field(event, "xtc.waker_name")->type != D9_ABSENT)

@@ -184,6 +184,7 @@ struct trace_sample {
 
 	/* Of an off-CPU sample that has a duration; see docs/format.md. */
 	bool preempted, ongoing;
+	uint64_t weight_ns; /* the time that it stands for in a sum */
 	uint64_t queued_ns;
 	uint64_t waker_tid;
 	const char *waker_name; /* NULL if unknown, "" for an interrupt */

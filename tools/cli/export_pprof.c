@@ -226,7 +226,7 @@ static void on_sample(void *state, const struct trace_sample *sample)
 	const struct key *kept = intern(&self->keys, &key, sizeof(key));
 	struct row *row = VEC_AT(self->rows, intern_id(kept));
 	enum value count = sample->off_cpu ? VALUE_WAITS : VALUE_SAMPLES;
-	uint64_t ns = sample->off_cpu ? sample->duration_ns : self->period_ns;
+	uint64_t ns = sample->off_cpu ? sample->weight_ns : self->period_ns;
 
 	row->key = kept;
 	row->values[count]++;

@@ -37,7 +37,7 @@ static const struct cli_option options[] = {
 	{"output", 'o', "DIR", cli_parse_text, offsetof(struct record_options, dir),
 	 "where segments go (default: xtc-tail-DATE-TIME)"},
 	{"enable", 'e', "SOURCES", parse_sources, offsetof(struct record_options, sources),
-	 "what to record, as in XTC_TAIL_ENABLE (default: sched,msg,app)"},
+	 "what to record, as in XTC_TAIL_ENABLE (default: all but io)"},
 	{0},
 };
 
@@ -53,6 +53,8 @@ static void summarize(const struct collector_totals *totals, const char *dir, co
 			 launch_why_silent(program, totals->arenas));
 		return;
 	}
+	if (!totals->workers && totals->wanted_workers)
+		cli_warn("saw no event loop in %s: %s", program, launch_why_silent(program, true));
 	fprintf(stderr, "xtc-tail: recorded %s from %s in %s %s over %s; %s lost\n",
 		text_plural(totals->records, "event").s, text_plural(totals->workers, "worker").s,
 		text_count(totals->processes).s, totals->processes == 1 ? "process" : "processes",
@@ -72,7 +74,8 @@ static void summarize(const struct collector_totals *totals, const char *dir, co
 static int run(int argc, char **argv)
 {
 	char default_dir[64];
-	struct record_options given = {.dir = default_dir, .sources = "sched,msg,app"};
+	struct record_options given = {.dir = default_dir,
+				       .sources = "sched,msg,app,os,cpu,offcpu"};
 	struct cli_operands command = cli_parse(&cmd_record, argc, argv, &given);
 	time_t now = time(NULL);
 

@@ -54,7 +54,8 @@ void section_samples_json(json_t *result, const struct overview *overview)
 	json_put(result, "samples",
 		 JSON_OBJECT({"on_cpu", json_u64(samples->on_cpu)},
 			     {"off_cpu", json_u64(samples->off_cpu)},
-			     {"off_cpu_in_poll", json_u64(samples->off_cpu_in_poll)}));
+			     {"off_cpu_in_poll", json_u64(samples->off_cpu_in_poll)},
+			     {"preempted", json_u64(samples->preempted)}));
 	json_put(result, "sample_groups",
 		 JSON_OBJECT({"on_cpu", groups_json(&samples->running, false)},
 			     {"off_cpu_in_poll", groups_json(&samples->blocked, false)},

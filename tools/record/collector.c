@@ -17,7 +17,8 @@
 #include "record/handoff.h"
 #include "record/sys.h"
 #include "spill/file.h"
-#include "xtc.h"
+#include "tier.h"
+#include "xtc_tail_hooks.h"
 
 #define TURN_MS 10
 #define HURRIED_TURN_MS 1
@@ -36,6 +37,7 @@ struct writer {
 	struct xt_view view;
 	struct xt_cursor *cursor;
 	struct meter meter;
+	bool announced;
 	uint64_t alive_ns;
 	uint64_t drained_ns;
 	uint64_t unread_bytes; /* of its fullest ring, at the last turn */
@@ -262,6 +264,19 @@ static bool drain(struct collector *collector, struct writer *writer, enum occas
 	return true;
 }
 
+/* A shell or another wrapper: it has no loop, and has hardly run. */
+static bool is_bystander(const struct writer *writer, uint64_t records)
+{
+	const uint64_t ticks_of_a_start = 5;
+	const struct xt_arena *arena = writer->view.arena;
+	unsigned sources = xt_load(arena->sources_ever);
+	bool only_helper = xt_load(arena->rings) == 1 && xt_load(arena->idle_records);
+
+	return sources & XTC_TAIL_SCHED && !xt_load(arena->workers) && !writer->cursor->segments &&
+	       !xt_view_has_metrics(&writer->view) && only_helper &&
+	       records <= xt_load(arena->idle_records) + ticks_of_a_start;
+}
+
 static void finish(struct collector *collector, struct writer *writer, enum occasion occasion)
 {
 	const struct xt_arena *arena = writer->view.arena;
@@ -269,12 +284,18 @@ static void finish(struct collector *collector, struct writer *writer, enum occa
 
 	if (!records && !writer->cursor->segments && !xt_view_has_metrics(&writer->view))
 		return;
+	if (is_bystander(writer, records))
+		return;
+	if (!writer->announced)
+		tier_announce(&writer->view);
 	if (!drain(collector, writer, occasion))
 		collector->totals.lost += records;
 	collector->totals.processes++;
+	collector->totals.wanted_workers |= xt_load(arena->sources_ever) & XTC_TAIL_SCHED;
 	collector->totals.workers += xt_load(arena->workers);
 	collector->totals.lost += xt_load(arena->counters[XT_LOST_INTERRUPTED]) +
-				  xt_load(arena->counters[XT_LOST_NO_RING]);
+				  xt_load(arena->counters[XT_LOST_NO_RING]) +
+				  xt_load(arena->counters[XT_LOST_SAMPLES]);
 }
 
 /* False once the writer has gone. Sets `hurry` if it could wrap before an ordinary turn. */
@@ -297,6 +318,10 @@ static bool tend(struct collector *collector, struct writer *writer, bool *hurry
 	*hurry |= backlog.bytes - xt_min(backlog.bytes, writer->unread_bytes) >
 		  backlog.ring_bytes / 64;
 	writer->unread_bytes = backlog.bytes;
+	if (is_bystander(writer, backlog.records))
+		backlog.records = 0;
+	if (backlog.records && !writer->announced)
+		writer->announced = tier_announce(&writer->view);
 	if ((backlog.records || writer->meter.unwritten) &&
 	    now - collector->failed_ns >= RETRY_NS &&
 	    (backlog.bytes >= backlog.ring_bytes / 4 || now - writer->drained_ns >= ROUTINE_NS) &&

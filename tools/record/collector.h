@@ -10,6 +10,7 @@ struct collector_totals {
 	uint64_t arenas;    /* programs that loaded the recorder */
 	uint64_t processes; /* of those, the ones that recorded something */
 	uint64_t workers;
+	bool wanted_workers; /* one of them had scheduler events on */
 	uint64_t segments;
 	uint64_t records;
 	uint64_t lost;

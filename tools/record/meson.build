@@ -1,5 +1,5 @@
 record_dep = declare_dependency(
-  sources: files('collector.c', 'launch.c', 'meter.c', 'supervise.c'),
+  sources: files('collector.c', 'launch.c', 'meter.c', 'supervise.c', 'tier.c'),
   include_directories: include_directories('../cli'),
   compile_args: [
     '-DXT_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),

@@ -1,0 +1,276 @@
+/*
+ * Follows one process's threads off the CPU and back. It runs at every context switch on the host,
+ * so everyone else's, and a parked worker's, are turned away first.
+ */
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "sampler.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define US 1000ULL
+#define MS 1000000ULL
+#define LANE_NONE 0   /* XT_LANE_NONE */
+#define LANE_PARKED 1 /* XT_LANE_PARKED */
+#define TASK_DEAD 0x80
+#define KERNEL_STACK_BYTES 16384
+
+/* Only the fields that are used. libbpf finds where they lie in the running kernel. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct thread_struct {
+	unsigned long fsbase;
+	struct {
+		unsigned long tp_value;
+	} uw;
+};
+
+struct task_struct {
+	unsigned int __state;
+	void *stack;
+	int pid, tgid;
+	char comm[16];
+	struct pid *thread_pid;
+	struct thread_struct thread;
+};
+#pragma clang attribute pop
+
+#ifdef SAMPLER_ON_aarch64
+#define THREAD_POINTER(task) ((task)->thread.uw.tp_value)
+#define PT_REGS_BYTES (34 * 8)
+#define SP_INDEX 31
+#define SYSCALL_NUMBER_AT (35 * 8)
+#else
+#define THREAD_POINTER(task) ((task)->thread.fsbase)
+#define PT_REGS_BYTES (21 * 8)
+#define SP_INDEX 19
+#define SYSCALL_NUMBER_AT (15 * 8)
+#endif
+
+/* Where the recorder's own state is, from a thread pointer and from a ring. */
+const volatile __s64 ring_offset, ours_offset, state_offset;
+
+int process;
+unsigned int namespace_level;
+__u64 namespace;
+__u64 lost;
+
+struct away {
+	struct sampler_return record; /* `since_ns` is 0 unless the thread is being followed */
+	__u64 least_ns;               /* a shorter absence is not worth a record */
+	__u64 blocks_paid_ns, preemptions_paid_ns;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct away);
+} absences SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct sampler_departure);
+} scratch SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, SAMPLER_RING_BYTES);
+} records SEC(".maps");
+
+static __always_inline struct upid *id_at_level(struct pid *pid, unsigned int level)
+{
+	return (void *)&pid->numbers[0] + level * bpf_core_type_size(struct upid);
+}
+
+/* 0 for a thread that cannot be seen from the process's PID namespace. */
+static __always_inline __u32 tid_of(struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	struct upid *id = id_at_level(pid, namespace_level);
+
+	return BPF_CORE_READ(pid, level) >= namespace_level &&
+			       (__u64)BPF_CORE_READ(id, ns) == namespace
+		       ? BPF_CORE_READ(id, nr)
+		       : 0;
+}
+
+/* The loader runs this once, since in a PID namespace getpid() is not what the kernel goes by. */
+SEC("raw_tp")
+int identify(void *context)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+
+	namespace_level = BPF_CORE_READ(pid, level);
+
+	struct upid *id = id_at_level(pid, namespace_level);
+	namespace = (__u64)BPF_CORE_READ(id, ns);
+	process = BPF_CORE_READ(task, tgid);
+	return 0;
+}
+
+/* perf writes the sample only if this returns nonzero. */
+SEC("perf_event")
+int is_ours(void *context)
+{
+	return (int)(bpf_get_current_pid_tgid() >> 32) == process;
+}
+
+static __always_inline void send(void *record, __u64 bytes)
+{
+	if (bpf_ringbuf_output(&records, record, bytes, BPF_RB_NO_WAKEUP) != 0)
+		__sync_fetch_and_add(&lost, 1);
+}
+
+static __always_inline void send_stack(void *context, struct task_struct *task,
+				       const struct away *away)
+{
+	__u32 zero = 0, pages = 0;
+	struct sampler_departure *left = bpf_map_lookup_elem(&scratch, &zero);
+
+	if (!left)
+		return;
+	left->head = away->record.head;
+	bpf_probe_read_kernel(left->registers, PT_REGS_BYTES, (void *)bpf_task_pt_regs(task));
+
+	long bytes = bpf_get_stack(context, left->kernel, sizeof(left->kernel), 0);
+	left->kernel_depth = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
+	left->stack_at = left->registers[SP_INDEX] & ~(SAMPLER_PAGE_BYTES - 1ULL);
+	for (; pages < SAMPLER_STACK_PAGES; pages++)
+		if (bpf_probe_read_user(left->stack + pages * SAMPLER_PAGE_BYTES,
+					SAMPLER_PAGE_BYTES,
+					(void *)(left->stack_at + pages * SAMPLER_PAGE_BYTES)) != 0)
+			break;
+	send(left,
+	     __builtin_offsetof(struct sampler_departure, stack) + pages * SAMPLER_PAGE_BYTES);
+}
+
+/* A stack costs microseconds, so a thread gets one for each `price_ns`, and may save up a few. */
+static __always_inline int can_afford(__u64 *paid_ns, __u64 now_ns, __u64 price_ns)
+{
+	const __u64 savings_ns = 16 * price_ns;
+
+	if (*paid_ns > now_ns)
+		return 0;
+	if (*paid_ns + savings_ns < now_ns)
+		*paid_ns = now_ns - savings_ns;
+	*paid_ns += price_ns;
+	return 1;
+}
+
+static __always_inline void depart(void *context, struct task_struct *task, int preempted)
+{
+	__u64 thread_pointer = THREAD_POINTER(task), ring = 0;
+	__u32 state = LANE_NONE;
+	__u8 ours = 0;
+
+	bpf_probe_read_user(&ring, sizeof(ring), (void *)(thread_pointer + ring_offset));
+	if (ring)
+		bpf_probe_read_user(&state, sizeof(state), (void *)(ring + state_offset));
+	if (state == LANE_NONE)
+		bpf_probe_read_user(&ours, sizeof(ours), (void *)(thread_pointer + ours_offset));
+	if (state == LANE_PARKED || ours || task->__state & TASK_DEAD)
+		return;
+
+	struct away *away =
+		bpf_task_storage_get(&absences, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	if (!away) {
+		__sync_fetch_and_add(&lost, 1);
+		return;
+	}
+
+	struct sampler_head *head = &away->record.head;
+	head->since_ns = bpf_ktime_get_ns();
+	head->flags = preempted || !task->__state ? SAMPLER_PREEMPTED : 0;
+	if (!head->tid)
+		head->tid = tid_of(task);
+	away->record.woken_ns = 0;
+	/* Nothing says whether a thread that is no worker is idle, so it gets a tenth as much. */
+	away->least_ns = state == LANE_NONE ? 10 * MS : 200 * US;
+	if (can_afford(head->flags ? &away->preemptions_paid_ns : &away->blocks_paid_ns,
+		       head->since_ns, state == LANE_NONE ? 50 * MS : 5 * MS)) {
+		away->least_ns = 0;
+		bpf_get_current_comm(head->name, sizeof(head->name));
+		send_stack(context, task, away);
+	}
+}
+
+static __always_inline void come_back(struct task_struct *task)
+{
+	struct away *away = bpf_task_storage_get(&absences, task, 0, 0);
+
+	if (!away || !away->record.head.since_ns)
+		return;
+	away->record.until_ns = bpf_ktime_get_ns();
+	away->record.head.flags |= SAMPLER_RETURN;
+	if (away->record.until_ns - away->record.head.since_ns >= away->least_ns)
+		send(&away->record, sizeof(away->record));
+	away->record.head.since_ns = 0;
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(__u64 *context)
+{
+	struct task_struct *previous = (void *)context[1], *next = (void *)context[2];
+
+	if (previous->tgid == process)
+		depart(context, previous, (__u8)context[0]);
+	if (next->tgid == process)
+		come_back(next);
+	return 0;
+}
+
+/*
+ * An interrupt borrows whatever thread it finds. If that was in the kernel, the interrupt has a
+ * stack of its own; if it was not, the thread is in no system call.
+ */
+static __always_inline int in_interrupt(void *context, struct task_struct *task)
+{
+	void *on_stack = context;
+	__u64 here = 0;
+	int call = 0;
+
+	bpf_probe_read_kernel(&here, sizeof(here), &on_stack);
+	bpf_probe_read_kernel(&call, sizeof(call),
+			      (void *)bpf_task_pt_regs(task) + SYSCALL_NUMBER_AT);
+	return !task->pid || here - (__u64)BPF_CORE_READ(task, stack) >= KERNEL_STACK_BYTES ||
+	       call < 0;
+}
+
+SEC("tp_btf/sched_waking")
+int on_waking(__u64 *context)
+{
+	struct task_struct *woken = (void *)context[0];
+
+	if (woken->tgid != process)
+		return 0;
+
+	struct away *away = bpf_task_storage_get(&absences, woken, 0, 0);
+	if (!away || !away->record.head.since_ns || away->record.head.flags & SAMPLER_PREEMPTED)
+		return 0;
+
+	struct task_struct *waker = bpf_get_current_task_btf();
+	away->record.woken_ns = bpf_ktime_get_ns();
+	away->record.waker_tid = 0;
+	away->record.waker_name[0] = '\0';
+	if (!in_interrupt(context, waker)) {
+		away->record.waker_tid = tid_of(waker);
+		bpf_get_current_comm(away->record.waker_name, sizeof(away->record.waker_name));
+	}
+	return 0;
+}

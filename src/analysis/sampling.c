@@ -1,0 +1,81 @@
+#include "sampling.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct wording {
+	const char *value, *words;
+};
+
+static const char *words_for(const struct wording *table, const char *value)
+{
+	for (; value && table->value; table++)
+		if (strcmp(table->value, value) == 0)
+			return table->words;
+	return NULL;
+}
+
+struct sampling_words sampling_describe(const char *sampler, const char *hz, const char *off_cpu)
+{
+	static const struct wording running[] = {
+		{"bpf", "perf with eBPF"}, {"perf", "perf"}, {"timer", "timer"}, {0}};
+	static const struct wording waiting[] = {
+		{"bpf", "off-CPU time, stacks and wakers by eBPF"},
+		{"procfs", "blocked workers' stacks from procfs"},
+		{"clocks", "off-CPU time, but no stacks, from thread clocks"},
+		{0}};
+	const char *by = words_for(running, sampler), *off = words_for(waiting, off_cpu);
+	struct sampling_words words = {""};
+	int length = by ? snprintf(words.text, sizeof(words.text), "CPU stacks by %s at %lu Hz%s",
+				   by, strtoul(hz ? hz : "", NULL, 10), off ? "; " : "")
+			: 0;
+
+	snprintf(words.text + length, sizeof(words.text) - (size_t)length, "%s", off ? off : "");
+	return words;
+}
+
+const char *sampling_fix(const char *what, const char *reason)
+{
+	/* The first that fits; an empty clue fits any reason. */
+	static const struct {
+		const char *what, *clue, *fix;
+	} fixes[] = {
+		{"library", "",
+		 "Put libxtc_tail_sample.so beside the recorder's library, and install libdw and "
+		 "libbpf."},
+		{"bpf", "built without", "Build with libbpf, clang and bpftool installed."},
+		{"bpf", "seccomp",
+		 "Allow bpf in the seccomp profile; in systemd, SystemCallFilter=bpf."},
+		{"bpf", "close_range",
+		 "Allow close_range in the seccomp profile; it needs Linux 5.9."},
+		{"bpf", "CAP_BPF",
+		 "Run as root or grant both: docker run --cap-add BPF --cap-add PERFMON."},
+		{"bpf", "EPERM",
+		 "Allow bpf in the seccomp profile, and grant the capabilities outside any user "
+		 "namespace."},
+		{"bpf", "",
+		 "Use Linux 5.15 or later with CONFIG_DEBUG_INFO_BTF, and mount /sys/kernel/btf."},
+		{"perf", "MEMLOCK", "Raise ulimit -l or kernel.perf_event_mlock_kb."},
+		{"perf", "EACCES",
+		 "Set kernel.perf_event_paranoid to 2 or less, or grant CAP_PERFMON."},
+		{"perf", "",
+		 "Allow perf_event_open in the seccomp profile; Docker does with --cap-add "
+		 "PERFMON."},
+		{"timer", "SIGURG", "Allow perf, which needs no signal."},
+		{"timer", "EAGAIN", "Raise ulimit -i, which limits timers too."},
+		{"timer", "", "Allow timer_create in the seccomp profile."},
+		{"blocked_stacks", "dumpable",
+		 "Start the program as its final user, or with CAP_BPF and CAP_PERFMON, or call "
+		 "prctl(PR_SET_DUMPABLE, 1) after setuid."},
+		{"blocked_stacks", "",
+		 "Mount /proc, from a kernel that has /proc/PID/task/TID/syscall."},
+		{"threads", "",
+		 "Leave SIGURG unblocked in those threads, or allow perf_event_open."},
+	};
+
+	for (size_t i = 0; i < sizeof(fixes) / sizeof(*fixes); i++)
+		if (strcmp(fixes[i].what, what) == 0 && strstr(reason, fixes[i].clue))
+			return fixes[i].fix;
+	return "";
+}

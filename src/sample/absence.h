@@ -1,0 +1,31 @@
+/*
+ * Time off the CPU. eBPF reports each interval's beginning and end; without it the helper looks at
+ * each worker at every tick. Either way a wait is recorded in pieces while it lasts.
+ */
+#ifndef XT_SAMPLE_ABSENCE_H
+#define XT_SAMPLE_ABSENCE_H
+
+#include "sample/threads.h"
+
+void absence_reset(void);
+
+/* The thread has left the CPU. Returns where its stack goes, emptied; or NULL. */
+struct stack *absence_begin(struct thread *thread, uint64_t since_ns, bool preempted);
+
+/* It is back. `sample` has the whole duration, and what else is known. */
+void absence_end(struct thread *thread, uint64_t since_ns, unsigned flags,
+		 struct xt_sample *sample);
+
+/* One tick: reads workers' clocks, and records the pieces that are due. */
+void absence_look(uint64_t now_ns, bool has_bpf, bool flush);
+
+/* The thread has exited, or the source is going off. */
+void absence_forget(struct thread *thread);
+
+/* Whether the thread is blocked, in which case its stack has now been recorded. */
+bool absence_take(struct thread *thread);
+
+/* Whether blocked threads' stacks can be read from procfs. False, with the refusal noted. */
+bool absence_has_stacks(void);
+
+#endif

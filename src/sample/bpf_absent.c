@@ -1,0 +1,27 @@
+/* For a build without libbpf. */
+#include "sample/bpf.h"
+#include "sample/self.h"
+
+void bpf_reset(void)
+{
+}
+
+bool bpf_start(bool off_cpu)
+{
+	(void)off_cpu;
+	self_refused("bpf", "xtc-tail was built without eBPF", 0);
+	return false;
+}
+
+void bpf_stop(void)
+{
+}
+
+int bpf_filter_fd(void)
+{
+	return -1;
+}
+
+void bpf_drain(void)
+{
+}

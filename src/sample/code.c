@@ -1,0 +1,107 @@
+/* What a few bytes of machine code can tell a walk that the tables cannot. */
+#include <string.h>
+
+#include "sample/self.h"
+#include "sample/walk.h"
+
+#define MOST_SEARCHED_BYTES 65536
+#define MOST_STACK_BYTES (16 << 20)
+
+#if defined(__x86_64__)
+bool follows_call(uint64_t address, uint64_t *target)
+{
+	uint8_t code[8];
+	int32_t distance;
+
+	*target = 0;
+	if (self_read(code, address - sizeof(code), sizeof(code)) != sizeof(code))
+		return false;
+	memcpy(&distance, code + 4, sizeof(distance));
+	if (code[3] == 0xe8) {
+		*target = address + (uint64_t)(int64_t)distance;
+		return true;
+	}
+	/* An indirect call is FF /2, and its ModRM byte gives its length. */
+	for (unsigned length = 2; length <= 7; length++) {
+		const uint8_t *at = code + sizeof(code) - length;
+		unsigned mode = at[1] >> 6, base = at[1] & 7;
+		unsigned displacement = mode == 1                               ? 1
+					: mode == 2 || (mode == 0 && base == 5) ? 4
+										: 0;
+
+		if (at[0] == 0xff && (at[1] >> 3 & 7) == 2 &&
+		    length == 2 + (mode != 3 && base == 4) + displacement)
+			return true;
+	}
+	return false;
+}
+
+/* What the prologue takes for local variables, where old return addresses lie about. */
+static uint64_t locals_bytes(uint64_t start)
+{
+	uint8_t code[48];
+	size_t size = start ? self_read(code, start, sizeof(code)) : 0;
+	int32_t bytes = 0;
+
+	for (size_t i = 0; i + 7 <= size && !bytes; i++) {
+		if (memcmp(code + i, "\x48\x83\xec", 3) == 0) /* sub $imm8, %rsp */
+			bytes = code[i + 3] < 0x80 ? code[i + 3] : -1;
+		if (memcmp(code + i, "\x48\x81\xec", 3) == 0) /* sub $imm32, %rsp */
+			memcpy(&bytes, code + i + 3, sizeof(bytes));
+	}
+	return bytes > 0 ? (uint64_t)bytes : 0;
+}
+#else
+bool follows_call(uint64_t address, uint64_t *target)
+{
+	uint32_t code = 0;
+
+	*target = 0;
+	self_read(&code, address - sizeof(code), sizeof(code));
+	if (code >> 26 == 0x25) /* bl */
+		*target = address - 4 + (uint64_t)(int64_t)((int32_t)(code << 6) >> 4);
+	return *target || (code & 0xfefff000) == 0xd63f0000; /* blr, with or without a key */
+}
+
+static uint64_t locals_bytes(uint64_t start)
+{
+	(void)start;
+	return 0;
+}
+#endif
+
+/*
+ * procfs gives a blocked thread's stack pointer and program counter alone. A frame pointer points
+ * at a pair of the last one and a return address, so look for a pair whose call fits: best one to
+ * this very function, and otherwise the first, which may have come through a pointer or a jump.
+ */
+bool walk_recover_fp(struct walk *walk, const struct module *module, uint64_t address)
+{
+	const uint64_t patience_bytes = 128;
+	uint64_t start = module_function_start(module, address);
+	uint64_t from = walk->registers.values[REGISTER_SP] + locals_bytes(start);
+	uint64_t until = from + MOST_SEARCHED_BYTES, found = 0;
+
+	for (uint64_t at = (from + 15) & ~UINT64_C(15); at < until; at += 16) {
+		uint64_t outer, back, target;
+		struct module *caller;
+
+		if (!walk_read(walk, at, &outer) || !walk_read(walk, at + 8, &back))
+			break;
+		if (back - at < MOST_STACK_BYTES || !modules_find(back - 1, &caller) ||
+		    !follows_call(back, &target))
+			continue;
+		if (start && target == start) {
+			/* If the pair before points here, this is an outer call of a recursion. */
+			found = found && walk_read(walk, found, &outer) && outer == at ? found : at;
+			break;
+		}
+		if (!found) {
+			found = at;
+			until = at + patience_bytes;
+		}
+	}
+	if (found)
+		registers_set(&walk->registers, REGISTER_FP, found);
+	return found != 0;
+}

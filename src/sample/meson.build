@@ -1,0 +1,57 @@
+sample_sources = files(
+  'absence.c',
+  'code.c',
+  'kernel_names.c',
+  'module.c',
+  'modules.c',
+  'perf.c',
+  'registers.c',
+  'rules.c',
+  'sampler.c',
+  'self.c',
+  'threads.c',
+  'timer.c',
+  'unwind.c',
+)
+sample_deps = [symbols_dep]
+
+libbpf_dep = dependency('libbpf', version: '>= 1.0', required: get_option('bpf'))
+bpf_clang = find_program('clang', required: get_option('bpf'))
+bpftool = find_program('bpftool', dirs: ['/usr/sbin', '/sbin'], required: get_option('bpf'))
+with_bpf = libbpf_dep.found() and bpf_clang.found() and bpftool.found()
+summary('eBPF sampler (libbpf, clang, bpftool)', with_bpf, bool_yn: true, section: 'Features')
+
+if with_bpf
+  bpf_object = custom_target(
+    input: '../../bpf/sampler.bpf.c',
+    output: 'sampler.bpf.o',
+    depend_files: '../../bpf/sampler.h',
+    command: [
+      bpf_clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+      '-DSAMPLER_ON_' + host_machine.cpu_family(),
+      '-idirafter', libbpf_dep.get_variable('includedir'),
+      # The kernel's asm/types.h, where Debian keeps it.
+      '-idirafter', '/usr/include' / build_machine.cpu_family() + '-linux-gnu',
+      '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+  # Linking drops the DWARF, and keeps the BTF.
+  bpf_linked = custom_target(
+    input: bpf_object,
+    output: 'sampler.linked.o',
+    command: [bpftool, 'gen', 'object', '@OUTPUT@', '@INPUT@'],
+  )
+  sample_sources += [
+    files('bpf.c'),
+    custom_target(
+      input: bpf_linked,
+      output: 'sampler.skel.h',
+      command: [bpftool, 'gen', 'skeleton', '@INPUT@', 'name', 'sampler_bpf'],
+      capture: true,
+    ),
+  ]
+  sample_deps += libbpf_dep
+else
+  sample_sources += files('bpf_absent.c')
+endif
+sample_script = meson.current_source_dir() / 'library.map'

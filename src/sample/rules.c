@@ -1,0 +1,175 @@
+/* One step of a walk, by the rules that libdw finds in .eh_frame. Any of them may lead nowhere. */
+#include <dwarf.h>
+#include <stdlib.h>
+
+#include "sample/walk.h"
+
+#define MOST_OPERANDS 8
+
+struct machine {
+	struct walk *walk;
+	uint64_t cfa;
+	uint64_t operands[MOST_OPERANDS];
+	unsigned count;
+};
+
+static bool push(struct machine *machine, uint64_t value)
+{
+	if (machine->count == MOST_OPERANDS)
+		return false;
+	machine->operands[machine->count++] = value;
+	return true;
+}
+
+static bool push_register(struct machine *machine, uint64_t number, uint64_t offset)
+{
+	return number < REGISTERS && walk_knows(machine->walk, (unsigned)number) &&
+	       push(machine, machine->walk->registers.values[number] + offset);
+}
+
+static bool combine(unsigned operation, uint64_t *left, uint64_t right)
+{
+	switch (operation) {
+	case DW_OP_plus:
+		*left += right;
+		return true;
+	case DW_OP_minus:
+		*left -= right;
+		return true;
+	case DW_OP_mul:
+		*left *= right;
+		return true;
+	case DW_OP_and:
+		*left &= right;
+		return true;
+	case DW_OP_shl:
+		*left <<= right % 64;
+		return true;
+	case DW_OP_ge:
+		*left = (int64_t)*left >= (int64_t)right;
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* The operations that compilers, linkers and libc's assembly put in unwind tables. */
+static bool execute(struct machine *machine, const Dwarf_Op *op)
+{
+	uint64_t *top = machine->count ? &machine->operands[machine->count - 1] : NULL;
+
+	if (op->atom >= DW_OP_lit0 && op->atom <= DW_OP_lit31)
+		return push(machine, op->atom - DW_OP_lit0);
+	if (op->atom >= DW_OP_breg0 && op->atom <= DW_OP_breg31)
+		return push_register(machine, op->atom - DW_OP_breg0, op->number);
+	if (op->atom >= DW_OP_const1u && op->atom <= DW_OP_consts)
+		return push(machine, op->number);
+	switch (op->atom) {
+	case DW_OP_bregx:
+		return push_register(machine, op->number, op->number2);
+	case DW_OP_regx:
+		return push_register(machine, op->number, 0);
+	case DW_OP_call_frame_cfa:
+		return push(machine, machine->cfa);
+	case DW_OP_plus_uconst:
+		return top && combine(DW_OP_plus, top, op->number);
+	case DW_OP_deref:
+		return top && walk_read(machine->walk, *top, top);
+	case DW_OP_drop:
+		return top && machine->count--;
+	case DW_OP_stack_value:
+		return true;
+	default:
+		return machine->count >= 2 && machine->count-- && combine(op->atom, top - 1, *top);
+	}
+}
+
+static bool evaluate(struct walk *walk, uint64_t cfa, const Dwarf_Op *ops, size_t count,
+		     uint64_t *result)
+{
+	struct machine machine = {walk, cfa};
+
+	for (size_t i = 0; i < count; i++)
+		if (!execute(&machine, &ops[i]))
+			return false;
+	*result = machine.count ? machine.operands[machine.count - 1] : 0;
+	return machine.count > 0;
+}
+
+/* Returns false if the rules say that the caller has no such register. */
+static bool restore(struct walk *walk, Dwarf_Frame *frame, uint64_t cfa, unsigned number,
+		    struct registers *caller)
+{
+	Dwarf_Op room[3], *ops;
+	size_t count;
+	uint64_t value;
+
+	/* Without a rule it keeps its value: libdw calls that "same" for some, "undefined" for
+	 * others. */
+	if (dwarf_frame_register(frame, (int)number, room, &ops, &count) != 0)
+		return true;
+	if (!count)
+		return !ops;
+
+	bool known = evaluate(walk, cfa, ops, count, &value);
+	if (known && ops[count - 1].atom != DW_OP_stack_value &&
+	    ops[count - 1].atom != DW_OP_regx) {
+		/* In an epilogue it has been popped already, though the rules still say where it
+		 * was. */
+		if (value < walk->registers.values[REGISTER_SP] &&
+		    !walk_read(walk, value, &(uint64_t){0}))
+			return true;
+		known = walk_read(walk, value, &value);
+	}
+	if (known)
+		registers_set(caller, number, value);
+	else
+		caller->known &= ~(UINT64_C(1) << number);
+	return true;
+}
+
+static enum step follow(struct walk *walk, Dwarf_Frame *frame)
+{
+	struct registers caller = walk->registers;
+	bool from_signal = false;
+	unsigned link = (unsigned)dwarf_frame_info(frame, NULL, NULL, &from_signal);
+	Dwarf_Op *ops;
+	size_t count;
+	uint64_t cfa, sp = caller.values[REGISTER_SP];
+
+	if (link >= REGISTERS || dwarf_frame_cfa(frame, &ops, &count) != 0)
+		return STEP_FAILED;
+	if (!evaluate(walk, 0, ops, count, &cfa))
+		return count == 1 && ops->atom == DW_OP_bregx && ops->number == REGISTER_FP
+			       ? STEP_NEEDS_FP
+			       : STEP_FAILED;
+	for (unsigned number = 0; number < REGISTERS; number++)
+		if (number != REGISTER_SP && !restore(walk, frame, cfa, number, &caller) &&
+		    number == link)
+			return STEP_OUTERMOST;
+	/* A caller's frame is further up, unless a signal moved to another stack. */
+	if (!(caller.known >> link & 1) ||
+	    (!from_signal &&
+	     (cfa < sp || (cfa == sp && !walk->exact && caller.values[link] == caller.pc))))
+		return STEP_FAILED;
+	registers_set(&caller, REGISTER_SP, cfa);
+	caller.pc = caller.values[link];
+	walk->registers = caller;
+	walk->exact = from_signal;
+	return STEP_TAKEN;
+}
+
+enum step walk_by_rules(struct walk *walk, struct module *module, uint64_t address)
+{
+	Dwarf_Frame *frame = NULL;
+
+	if (!module || !module->cfi ||
+	    dwarf_cfi_addrframe(module->cfi, address - module->facts.bias, &frame) != 0)
+		return STEP_NO_RULES;
+
+	enum step step = follow(walk, frame);
+	if (step == STEP_NEEDS_FP)
+		step = walk_recover_fp(walk, module, address) ? follow(walk, frame) : STEP_FAILED;
+	free(frame);
+	return step;
+}

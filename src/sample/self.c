@@ -1,0 +1,194 @@
+#include "sample/self.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "record/sys.h"
+#include "symbols/functions.h"
+
+#define PAGE_BYTES 4096
+#define NAME_BYTES 511
+
+const struct xt_sampler_host *host;
+
+enum fate {
+	UNTRIED,
+	SURVIVES,
+	DIES
+};
+
+static struct self {
+	int proc_fd, pipe_fds[2]; /* kept only where the program cannot close them */
+	size_t names, name_bytes;
+	long filters;
+	enum fate fates[RISKY_CALLS];
+	char refusal[XT_NAME_BYTES + 1];
+} self;
+
+/* Linux has counted them since 5.9. */
+static long count_filters(void)
+{
+	char status[4096];
+	int fd = self_open_file("status");
+	const char *count =
+		read_text(fd, status, sizeof(status)) ? strstr(status, "Seccomp_filters:") : NULL;
+
+	if (fd >= 0)
+		close(fd);
+	return count ? strtol(strchr(count, ':') + 1, NULL, 10) : prctl(PR_GET_SECCOMP);
+}
+
+void self_open(const struct xt_sampler_host *recorder)
+{
+	host = recorder;
+	self = (struct self){.proc_fd = -1, .pipe_fds = {-1, -1}};
+	if (host->own_files)
+		self.proc_fd = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	self.filters = count_filters();
+}
+
+uint64_t self_now_ns(void)
+{
+	return xt_clock_ns(CLOCK_MONOTONIC);
+}
+
+/* Through a pipe, which no filter forbids and which works when the process is not dumpable. */
+size_t self_read(void *to, uint64_t address, size_t bytes)
+{
+	int *fds = self.pipe_fds;
+	size_t done = 0;
+
+	if (fds[0] < 0 && pipe2(fds, O_CLOEXEC | O_NONBLOCK) != 0)
+		return 0;
+	while (done < bytes) {
+		/* A write that faults part of the way gives up the page that it was filling. */
+		uint64_t at = address + done;
+		size_t step = at % PAGE_BYTES ? PAGE_BYTES - at % PAGE_BYTES : 16 * PAGE_BYTES;
+		long moved = syscall(SYS_write, fds[1], at, xt_min(step, bytes - done));
+
+		if (moved <= 0 || syscall(SYS_read, fds[0], (char *)to + done, moved) != moved)
+			break;
+		done += (size_t)moved;
+	}
+	if (!host->own_files) {
+		close(fds[0]);
+		close(fds[1]);
+		fds[0] = fds[1] = -1;
+	}
+	return done;
+}
+
+int self_open_file(const char *format, ...)
+{
+	char path[96] = "/proc/self/";
+	char *name = path + strlen(path);
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(name, sizeof(path) - strlen(path), format, arguments);
+	va_end(arguments);
+	return self.proc_fd < 0 ? open(path, O_RDONLY | O_CLOEXEC)
+				: openat(self.proc_fd, name, O_RDONLY | O_CLOEXEC);
+}
+
+bool self_stat_file(const char *name, struct stat *status)
+{
+	char path[96];
+
+	snprintf(path, sizeof(path), "/proc/self/%s", name);
+	return (self.proc_fd < 0 ? stat(path, status) : fstatat(self.proc_fd, name, status, 0)) ==
+	       0;
+}
+
+void self_lost(uint64_t count)
+{
+	xt_add(host->arena->counters[XT_LOST_SAMPLES], count);
+}
+
+bool read_text(int fd, char *text, size_t size)
+{
+	ssize_t length = fd < 0 ? -1 : pread(fd, text, size - 1, 0);
+
+	text[length > 0 ? length : 0] = '\0';
+	return length > 0;
+}
+
+uint16_t self_name_function(const char *name)
+{
+	const struct xt_layout *layout = host->arena ? &host->arena->layout : NULL;
+	char plain[NAME_BYTES + 1], fitted[NAME_BYTES + 1];
+
+	/* The program's own names must always find room. */
+	if (layout && (self.names >= layout->max_names / 2 ||
+		       self.name_bytes >= (layout->pool_at - layout->text_at) / 2))
+		return 0;
+	name = demangle(name, plain, sizeof(plain));
+	snprintf(fitted, sizeof(fitted), "%.*s", (int)strcspn(name, "@"), name);
+	self.names++;
+	self.name_bytes += strlen(fitted) + 4;
+	return host->name(host->arena, fitted);
+}
+
+static enum fate try_in_child(enum risky_call call)
+{
+	static const long numbers[RISKY_CALLS] = {SYS_perf_event_open, SYS_bpf,
+						  SYS_process_vm_readv, SYS_timer_create};
+	/* No exit signal, so the program's handlers and waits never see it. */
+	long child = syscall(SYS_clone, 0, NULL, NULL, NULL, 0);
+	int status = 0;
+
+	if (child == 0) {
+		/* Every signal is blocked here, so a trap kills too; and it leaves no core. */
+		prctl(PR_SET_DUMPABLE, 0);
+		syscall(numbers[call], -1L, NULL, 0L, NULL, 0L, 0L);
+		syscall(SYS_exit_group, 0);
+	}
+	while (child > 0 && waitpid((pid_t)child, &status, __WCLONE) < 0)
+		if (errno != EINTR)
+			return DIES;
+	return child > 0 && status == 0 ? SURVIVES : DIES;
+}
+
+bool self_survives(enum risky_call call)
+{
+	if (self.fates[call] == UNTRIED)
+		self.fates[call] = prctl(PR_GET_SECCOMP) == 0 ? SURVIVES : try_in_child(call);
+	return self.fates[call] == SURVIVES;
+}
+
+bool self_filters_changed(void)
+{
+	long before = self.filters;
+
+	self.filters = count_filters();
+	if (self.filters != before)
+		memset(self.fates, 0, sizeof(self.fates));
+	return self.filters != before;
+}
+
+void self_refused(const char *what, const char *why, int error)
+{
+	char key[64];
+
+	snprintf(key, sizeof(key), "xtc.refused.%s", what);
+	if (error)
+		snprintf(self.refusal, sizeof(self.refusal), "%s: %s (%s)", why,
+			 strerrordesc_np(error) ? strerrordesc_np(error) : "failed",
+			 strerrorname_np(error) ? strerrorname_np(error) : "?");
+	else
+		snprintf(self.refusal, sizeof(self.refusal), "%s", why);
+	host->note(key, self.refusal);
+}
+
+const char *self_last_refusal(void)
+{
+	return self.refusal;
+}

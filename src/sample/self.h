@@ -1,0 +1,55 @@
+/*
+ * The process as the helper thread may look at it. Memory can be unmapped at any moment, so it is
+ * read through the kernel, which gives an error where a load would give a signal.
+ */
+#ifndef XT_SAMPLE_SELF_H
+#define XT_SAMPLE_SELF_H
+
+#include <sys/stat.h>
+
+#include "sample/interface.h"
+
+extern const struct xt_sampler_host *host;
+
+/* First of all. */
+void self_open(const struct xt_sampler_host *recorder);
+
+uint64_t self_now_ns(void);
+
+/* Returns how many bytes, from the start, could be read. */
+size_t self_read(void *to, uint64_t address, size_t bytes);
+
+/* Opens a file under /proc/self, even once the process has changed its root. */
+__attribute__((format(printf, 1, 2))) int self_open_file(const char *format, ...);
+
+bool self_stat_file(const char *name, struct stat *status);
+
+/* Reads a small file from its start, terminated. False if nothing could be read. */
+bool read_text(int fd, char *text, size_t size);
+
+/* A name in the arena, demangled; 0 once function names have had their share of it. */
+uint16_t self_name_function(const char *name);
+
+/* Counts samples that found no room. */
+void self_lost(uint64_t count);
+
+enum risky_call {
+	CALL_PERF,
+	CALL_BPF,
+	CALL_READ_MEMORY,
+	CALL_TIMER,
+	RISKY_CALLS
+};
+
+/* False if a seccomp filter would kill the process for it, or send it a signal. */
+bool self_survives(enum risky_call call);
+
+/* Whether the process is under other filters than when this was last asked. */
+bool self_filters_changed(void);
+
+/* Notes why something cannot be had, under xtc.refused.`what`. `error` is an errno, or 0. */
+void self_refused(const char *what, const char *why, int error);
+/* The last such reason. */
+const char *self_last_refusal(void);
+
+#endif

@@ -1,0 +1,234 @@
+/*
+ * Any thread's signal handler takes a free slot and fills it; the helper empties it. A handler that
+ * finds none counts a loss. It never waits, and touches only the slot and its own stack.
+ */
+#include "sample/timer.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "record/sys.h"
+#include "sample/self.h"
+
+/* Its default action is nothing, so it cannot kill a program that resets its handlers or execs. */
+#define SIGNAL SIGURG
+#define SLOTS 256
+#define PAGE_BYTES 4096
+#define COOKIE UINT64_C(0x78746300) /* in a signal's value, above the thread's id */
+#define SOON_NS 100000
+#define MOST_REPEATS 10000
+
+enum slot_state {
+	SLOT_FREE,
+	SLOT_FILLING,
+	SLOT_FULL
+};
+
+struct slot {
+	uint64_t ns;
+	uint32_t tid;
+	uint32_t overruns;
+	size_t bytes;
+	struct registers registers;
+	uint64_t stack[STACK_COPY_BYTES / sizeof(uint64_t)];
+};
+
+static struct timer {
+	struct slot *_Atomic slots;
+	_Atomic uint8_t states[SLOTS];
+	_Atomic bool kernel_copies;
+	_Atomic uint64_t lost;
+	unsigned seed;
+} timer;
+
+/* The kernel reads the mask before it looks at the invalid first argument. */
+static bool is_readable(uint64_t address)
+{
+	return syscall(SYS_rt_sigprocmask, ~0, address, NULL, sizeof(uint64_t)) != 0 &&
+	       errno == EINVAL;
+}
+
+/* A fiber's stack may end anywhere. A thread's own ends below its thread pointer. */
+__attribute__((no_sanitize("address", "thread"))) static size_t copy_by_hand(uint64_t *to,
+									     uint64_t sp)
+{
+	uint64_t top = (uintptr_t)__builtin_thread_pointer();
+	size_t most = sp < top ? xt_min(STACK_COPY_BYTES, top - sp) : STACK_COPY_BYTES;
+	size_t bytes = 0;
+
+	for (; bytes < most; bytes += sizeof(*to)) {
+		if ((!bytes || (sp + bytes) % PAGE_BYTES == 0) && !is_readable(sp + bytes))
+			break;
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a register's value. */
+		*to++ = *(const volatile uint64_t *)(sp + bytes);
+	}
+	return bytes;
+}
+
+static void fill(struct slot *slot, const siginfo_t *info, const void *ucontext)
+{
+	slot->ns = xt_clock_ns(CLOCK_MONOTONIC);
+	slot->tid = (uint32_t)(uintptr_t)info->si_value.sival_ptr;
+	slot->overruns = (uint32_t)info->si_overrun;
+	registers_from_context(&slot->registers, ucontext);
+
+	uint64_t sp = slot->registers.values[REGISTER_SP] & ~UINT64_C(7);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a register's value. */
+	struct iovec to = {slot->stack, STACK_COPY_BYTES}, from = {(void *)sp, STACK_COPY_BYTES};
+	long bytes = xt_load(timer.kernel_copies)
+			     ? syscall(SYS_process_vm_readv, slot->tid, &to, 1L, &from, 1L, 0L)
+			     : -1;
+	slot->bytes = bytes > 0 ? (size_t)bytes : copy_by_hand(slot->stack, sp);
+}
+
+static void on_signal(int number, siginfo_t *info, void *ucontext)
+{
+	struct slot *slots = xt_acquire(timer.slots);
+	int saved = errno;
+
+	(void)number;
+	if (!slots || info->si_code != SI_TIMER ||
+	    (uintptr_t)info->si_value.sival_ptr >> 32 != COOKIE)
+		return;
+	for (unsigned i = 0; i < SLOTS; i++) {
+		uint8_t free = SLOT_FREE;
+
+		if (xt_load(timer.states[i]) != SLOT_FREE ||
+		    !atomic_compare_exchange_strong(&timer.states[i], &free, SLOT_FILLING))
+			continue;
+		fill(&slots[i], info, ucontext);
+		/* Release: timer_drain() acquires the state before it reads the slot. */
+		xt_release(timer.states[i], SLOT_FULL);
+		errno = saved;
+		return;
+	}
+	xt_add(timer.lost, 1 + (unsigned)info->si_overrun);
+}
+
+void timer_reset(void)
+{
+	memset(&timer, 0, sizeof(timer));
+	timer.seed = (unsigned)self_now_ns();
+}
+
+bool timer_has_signal(void)
+{
+	struct sigaction now;
+
+	return sigaction(SIGNAL, NULL, &now) == 0 && now.sa_sigaction == on_signal;
+}
+
+static bool make_slots(void)
+{
+	size_t bytes = SLOTS * sizeof(struct slot);
+	void *slots = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (slots == MAP_FAILED)
+		return false;
+	/* They hold copies of stacks, which are no business of a child's or a core dump's. */
+	madvise(slots, bytes, MADV_DONTFORK);
+	madvise(slots, bytes, MADV_DONTDUMP);
+	madvise(slots, bytes, MADV_NOHUGEPAGE);
+	xt_release(timer.slots, slots);
+	return true;
+}
+
+bool timer_start(void)
+{
+	struct sigaction ours = {.sa_sigaction = on_signal,
+				 .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
+	struct sigaction now;
+
+	xt_store(timer.kernel_copies, false);
+	sigfillset(&ours.sa_mask);
+	if (!self_survives(CALL_TIMER))
+		return self_refused("timer", "a seccomp filter kills for timer_create", 0), false;
+	if (!xt_load(timer.slots) && !make_slots())
+		return self_refused("timer", "mmap", errno), false;
+	if (sigaction(SIGNAL, NULL, &now) != 0 ||
+	    (now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN &&
+	     now.sa_sigaction != on_signal))
+		return self_refused("timer", "the program handles SIGURG itself", 0), false;
+	xt_store(timer.kernel_copies, self_survives(CALL_READ_MEMORY));
+	return sigaction(SIGNAL, &ours, NULL) == 0;
+}
+
+static bool blocks_signal(struct thread *thread)
+{
+	char status[4096];
+	const char *mask = thread_read(thread, THREAD_STATUS, status, sizeof(status))
+				   ? strstr(status, "\nSigBlk:")
+				   : NULL;
+
+	return mask && strtoull(mask + strlen("\nSigBlk:"), NULL, 16) >> (SIGNAL - 1) & 1;
+}
+
+static struct timespec timespec_of(uint64_t ns)
+{
+	return (struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
+}
+
+bool timer_arm(struct thread *thread, uint64_t period_ns)
+{
+	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGNAL};
+	/* At random, so that threads which run for less than a period get their share. */
+	uint64_t first_ns = SOON_NS + (period_ns ? (uint64_t)rand_r(&timer.seed) % period_ns : 0);
+	struct itimerspec when = {timespec_of(period_ns), timespec_of(first_ns)};
+
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): a signal's value has no 64-bit integer. */
+	event.sigev_value.sival_ptr = (void *)(uintptr_t)(COOKIE << 32 | thread->tid);
+	event._sigev_un._tid = (pid_t)thread->tid;
+	if (blocks_signal(thread))
+		return false;
+	if (syscall(SYS_timer_create, thread_clock(thread), &event, &thread->timer) != 0) {
+		if (errno != EINVAL) /* the thread has gone */
+			self_refused("timer", "timer_create", errno);
+		thread->timer = -1;
+		return false;
+	}
+	return syscall(SYS_timer_settime, thread->timer, 0, &when, NULL) == 0;
+}
+
+void timer_disarm(struct thread *thread)
+{
+	if (thread->timer >= 0)
+		syscall(SYS_timer_delete, thread->timer);
+	thread->timer = -1;
+}
+
+/* A long system call holds the signal back, and the ticks that it held back were spent in it. */
+static void record_slot(const struct slot *slot, uint64_t period_ns)
+{
+	struct thread *thread = threads_get(slot->tid);
+	struct snapshot snapshot = {slot->registers, false, slot->stack,
+				    slot->registers.values[REGISTER_SP] & ~UINT64_C(7),
+				    slot->bytes};
+	struct stack stack;
+
+	if (!thread)
+		return;
+	stack.depth = 0;
+	unwind(&stack, &snapshot);
+	for (uint64_t earlier = xt_min(slot->overruns, MOST_REPEATS) + 1; earlier--;)
+		thread_tick(thread, slot->ns - earlier * period_ns, &stack);
+}
+
+void timer_drain(uint64_t period_ns)
+{
+	const struct slot *slots = xt_load(timer.slots);
+
+	for (unsigned i = 0; slots && i < SLOTS; i++)
+		if (xt_acquire(timer.states[i]) == SLOT_FULL) {
+			record_slot(&slots[i], period_ns);
+			xt_release(timer.states[i], SLOT_FREE);
+		}
+	if (xt_load(timer.lost))
+		self_lost(atomic_exchange(&timer.lost, 0));
+}

@@ -1,0 +1,106 @@
+#include <string.h>
+
+#include "sample/self.h"
+#include "sample/walk.h"
+
+#define WINDOW_BYTES 8192
+#define ADDRESS_BITS ((UINT64_C(1) << 48) - 1) /* above them is a pointer's signature */
+
+static bool is_copied(const struct snapshot *memory, uint64_t address)
+{
+	return memory->copy_bytes >= sizeof(uint64_t) &&
+	       address - memory->copy_at <= memory->copy_bytes - sizeof(uint64_t);
+}
+
+bool walk_read(struct walk *walk, uint64_t address, uint64_t *word)
+{
+	static uint8_t window[WINDOW_BYTES];
+	struct snapshot *memory = &walk->memory;
+
+	if (walk->live && !is_copied(memory, address)) {
+		memory->copy = window;
+		memory->copy_at = address & ~UINT64_C(4095);
+		memory->copy_bytes = self_read(window, memory->copy_at, sizeof(window));
+	}
+	if (!is_copied(memory, address))
+		return false;
+	memcpy(word, (const char *)memory->copy + (address - memory->copy_at), sizeof(*word));
+	return true;
+}
+
+/* For generated code, which has no tables. */
+static enum step walk_by_fp(struct walk *walk)
+{
+	struct registers *registers = &walk->registers;
+	uint64_t fp = registers->values[REGISTER_FP], outer;
+
+	if (!walk_knows(walk, REGISTER_FP) || fp < registers->values[REGISTER_SP] || fp % 8 ||
+	    !walk_read(walk, fp, &outer) || !walk_read(walk, fp + 8, &registers->pc))
+		return STEP_FAILED;
+	registers->known = 0;
+	registers_set(registers, REGISTER_FP, outer);
+	registers_set(registers, REGISTER_SP, fp + 16);
+	walk->exact = false;
+	return STEP_TAKEN;
+}
+
+/* After a call through a bad pointer, the caller's address is still where the call put it. */
+static enum step walk_out_of_nowhere(struct walk *walk)
+{
+	struct registers *registers = &walk->registers;
+	uint64_t target;
+
+#if defined(__x86_64__)
+	if (!walk_read(walk, registers->values[REGISTER_SP], &registers->pc))
+		return STEP_FAILED;
+	registers->values[REGISTER_SP] += 8;
+#else
+	registers->pc = registers->values[30];
+#endif
+	walk->exact = false;
+	return follows_call(registers->pc, &target) ? STEP_TAKEN : STEP_FAILED;
+}
+
+/* A fiber's first function returns to the start of another, which never called it. */
+static bool begins_fiber(const struct module *module, uint64_t pc)
+{
+	uint64_t target;
+
+	return module && module_function_start(module, pc) == pc && !follows_call(pc, &target);
+}
+
+static enum step take_frame(struct stack *stack, struct walk *walk, bool leaf)
+{
+	uint64_t pc = walk->registers.pc & ADDRESS_BITS;
+	uint64_t address = walk->exact ? pc : pc - 1;
+	struct module *module;
+
+	if (!pc && !leaf)
+		return STEP_OUTERMOST;
+
+	bool is_code = modules_find(address, &module);
+	if (!is_code && !leaf)
+		return STEP_FAILED;
+
+	bool last = !walk->exact && !leaf && begins_fiber(module, pc);
+	address += last;
+	stack->frames[stack->depth++] =
+		xt_frame(address, module ? module_name(module, address) : 0);
+	if (last)
+		return STEP_OUTERMOST;
+	if (!is_code)
+		return walk_out_of_nowhere(walk);
+
+	enum step step = walk_by_rules(walk, module, address);
+	return step == STEP_NO_RULES ? walk_by_fp(walk) : step;
+}
+
+void unwind(struct stack *stack, const struct snapshot *snapshot)
+{
+	struct walk walk = {snapshot->registers, !snapshot->after_call, *snapshot, !snapshot->copy};
+	enum step step = STEP_TAKEN;
+
+	for (bool leaf = true; step == STEP_TAKEN && stack->depth < XT_MAX_FRAMES; leaf = false)
+		step = take_frame(stack, &walk, leaf);
+	stack->cut = step != STEP_OUTERMOST;
+}

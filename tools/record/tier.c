@@ -1,0 +1,42 @@
+#include "tier.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "analysis/sampling.h"
+#include "xtc_tail_hooks.h"
+
+static const char *note(const struct xt_view *view, const char *key, char value[XT_NAME_BYTES + 1])
+{
+	for (size_t i = 0; i < XT_MAX_NOTES; i++) {
+		uint32_t names = xt_acquire(view->arena->notes[i]);
+		struct xt_text text = xt_text_in(value, XT_NAME_BYTES + 1);
+
+		xt_view_text(view, names >> 16, &text);
+		if (strcmp(value, key) != 0)
+			continue;
+		text = xt_text_in(value, XT_NAME_BYTES + 1);
+		xt_view_text(view, names & UINT16_MAX, &text);
+		return value;
+	}
+	return NULL;
+}
+
+bool tier_announce(const struct xt_view *view)
+{
+	static struct sampling_words said;
+	char values[3][XT_NAME_BYTES + 1];
+	unsigned sources = xt_load(view->arena->sources_ever);
+	const char *on_cpu = note(view, "xtc.sampler", values[0]);
+	const char *off_cpu = note(view, "xtc.offcpu", values[1]);
+
+	if ((sources & XTC_TAIL_CPU && !on_cpu) || (sources & XTC_TAIL_OFFCPU && !off_cpu) ||
+	    !sources)
+		return false;
+
+	struct sampling_words words = sampling_describe(
+		on_cpu, note(view, "cpu.profile.frequency_hz", values[2]), off_cpu);
+	if (*words.text && strcmp(words.text, said.text) != 0)
+		fprintf(stderr, "xtc-tail: sampling %s\n", (said = words).text);
+	return true;
+}

@@ -1,0 +1,10 @@
+/* Says how a recorded process is being sampled, from the notes in its arena. */
+#ifndef XT_RECORD_TIER_H
+#define XT_RECORD_TIER_H
+
+#include "spill/view.h"
+
+/* One line on stderr, unless it would repeat the last. False if the process has not chosen yet. */
+bool tier_announce(const struct xt_view *view);
+
+#endif
