@@ -65,6 +65,13 @@ __attribute__((constructor(101))) static void make_exit_key(void)
 	xt_release(have_exit_key, pthread_key_create(&exit_key, exit_own_task) == 0);
 }
 
+/* The thread that calls exit() runs no key's destructor. This runs before the exit spill. */
+__attribute__((destructor)) static void at_exit(void)
+{
+	if (xt_process_is_self())
+		exit_own_task(NULL);
+}
+
 static void begin_looping(struct xt_loop *loop, enum xt_backend backend)
 {
 	static const char *const names[] = {

@@ -1,4 +1,10 @@
-"""Reports a file whose tests were all skipped to Meson as skipped, not as passed."""
+"""Shared fixtures; and a file whose tests were all skipped is reported to Meson as skipped."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
 
 MESON_SKIP = 77
 
@@ -7,3 +13,11 @@ def pytest_sessionfinish(session, exitstatus):
     stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
     if exitstatus == 0 and stats.get("skipped") and not stats.get("passed"):
         session.exitstatus = MESON_SKIP
+
+
+@pytest.fixture
+def open_dir():
+    """A temporary directory that any user can write to, unlike tmp_path."""
+    with tempfile.TemporaryDirectory(prefix="xtc-tail-test-") as name:
+        os.chmod(name, 0o777)
+        yield Path(name)

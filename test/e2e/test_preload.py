@@ -1,0 +1,159 @@
+"""Loops that were not rebuilt, under `xtc-tail record`."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import BUILD, XTC_TAIL, clean_env, run, xtc_tail
+from scenarios import MS, PROGRAMS, Recording, copy_for_anyone, needs_root, play, unprivileged
+
+PRELOAD = BUILD / "src" / "libxtc_tail_preload.so"
+LOOPS = PROGRAMS / "loop_scenarios"
+SLOW_NS = 120 * MS
+ROUNDS = 20
+
+
+def record(scenario, where, program="loop_scenarios", sources="sched", **options):
+    wrapper = [XTC_TAIL, "record", "-o", "trace", "-e", sources, "--"]
+    return play(program, scenario, where, wrapper=wrapper, **options)
+
+
+def check_the_slow_connection(trace):
+    result = trace.analysis()
+    connection = f"tcp 127.0.0.1:{trace.said['port'][0]}"
+    worst = result["long_polls"][0]
+    assert worst["location"] == connection and worst["duration_ns"] >= SLOW_NS
+    polls = {each["location"]: each["polls"] for each in result["locations"]}
+    assert (polls[connection], polls[connection.replace("tcp", "tcp listener")]) == (ROUNDS, 1)
+    assert result["sched_delay"]["count"] == ROUNDS + 1
+    assert (result["coverage"]["lost_events"], result["open_polls"]) == (0, [])
+    return result
+
+
+@pytest.mark.parametrize("backend", ["epoll", "poll", "select"])
+def test_a_loops_wait_is_a_park_and_its_connection_a_task(backend, tmp_path):
+    trace = record(f"{backend}_loop", tmp_path)
+    result = check_the_slow_connection(trace)
+    assert result["workers"][0]["parks"] == ROUNDS + 2
+    assert result["long_polls"][0]["task"] in [f["task_id"] for f in trace.fields("TaskTerminate")]
+    assert trace.metadata()["backend"] == backend
+    assert all(b"s3cr3t" not in path.read_bytes() for path in trace.segments())
+    assert trace.done.stderr.endswith("Next: xtc-tail analyze trace\n")
+    trace.d9check()
+
+
+@pytest.mark.parametrize("scenario", [
+    "client_in_epoll_loop", "client_in_poll_loop", "pipes_in_select_loop", "epoll_in_epoll_loop",
+    "vforks_in_a_poll"])
+def test_any_other_wait_is_blocking_inside_the_poll(scenario, tmp_path):
+    assert check_the_slow_connection(record(scenario, tmp_path))["workers"][0]["parks"] == ROUNDS + 2
+
+
+def test_waits_before_the_loop_make_no_long_poll(tmp_path):
+    check_the_slow_connection(record("waits_before_the_loop", tmp_path))
+
+
+def test_labels_say_what_a_descriptor_is(tmp_path):
+    trace = record("kinds_of_descriptor", tmp_path)
+    assert [f["spawn_loc"] for f in trace.fields("TaskSpawn")] == [
+        "loop", "timer", "pipe", "unix listener socket", "unix socket", "eventfd",
+        f"tcp to 127.0.0.1:{trace.said['port'][0]}"]
+
+
+@pytest.mark.parametrize("allocator", ["libc", "jemalloc"])
+def test_errno_is_the_real_calls_and_no_thread_is_added(allocator, tmp_path):
+    library = next(Path("/usr/lib").glob("*/libjemalloc.so.2"), None)
+    if allocator == "jemalloc" and not library:
+        pytest.skip("needs libjemalloc2")
+    env = {"LD_PRELOAD": library} if allocator == "jemalloc" else {}
+    trace = record("errno_and_threads", tmp_path, env=env)
+    assert trace.said["threads"] == [1]
+    assert trace.analysis()["polls"]["count"] > ROUNDS
+
+
+def test_the_preload_library_works_alone(tmp_path):
+    env = {"LD_PRELOAD": PRELOAD, "XTC_TAIL_ENABLE": 1, "XTC_TAIL_DIR": "trace"}
+    check_the_slow_connection(play("loop_scenarios", "epoll_loop", tmp_path, env=env))
+
+
+@pytest.mark.parametrize("program", ["hook_scenarios", "hook_scenarios_static"])
+def test_a_program_that_calls_the_hooks_is_recorded_once(program, tmp_path):
+    (tmp_path / "own").mkdir()
+    xtc_tail("record", "-o", tmp_path / "trace", "--", PROGRAMS / program, "nested_polls", tmp_path / "own")
+    result = Recording(tmp_path / "trace").analysis()
+    assert (len(result["processes"]), result["polls"]["count"]) == (1, 3)
+
+
+def test_a_killed_command_keeps_its_last_events(tmp_path):
+    trace = record("killed_in_a_poll", tmp_path, status=128 + signal.SIGKILL)
+    poll, = trace.analysis()["open_polls"]
+    assert poll["location"].startswith("tcp 127") and poll["duration_ns"] >= SLOW_NS
+    assert "killed by signal 9" in trace.done.stderr
+    trace.d9check()
+
+
+def test_a_poll_ends_with_its_program_at_an_exec(tmp_path):
+    poll, = record("execs_in_a_poll", tmp_path).analysis()["open_polls"]
+    assert poll["duration_ns"] < 900 * MS
+
+
+def test_a_daemon_is_followed(tmp_path):
+    check_the_slow_connection(record("daemonizes", tmp_path))
+
+
+@pytest.mark.parametrize("number", [
+    signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGRTMIN + 3])
+def test_signals_are_passed_on_and_the_status_comes_back(number, tmp_path):
+    argv = [XTC_TAIL, "record", "-o", tmp_path, "-e", "sched", "--", LOOPS, "waits_for_a_signal"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=clean_env()) as recorder:
+        recorder.stdout.readline()
+        recorder.send_signal(number)
+        assert recorder.wait(60) == 100 + number
+    assert Recording(tmp_path).analysis()["workers"][0]["parks"] >= 1
+
+
+def test_it_works_without_root_from_a_path_with_a_space(open_dir):
+    (open_dir / "my tools").mkdir(mode=0o755)
+    command, program, _ = copy_for_anyone(open_dir / "my tools", XTC_TAIL, LOOPS, PRELOAD)
+    done = run(command, "record", "-o", "a trace", "-e", "sched", program, "epoll_loop",
+               cwd=open_dir, **unprivileged())
+    check_the_slow_connection(Recording(open_dir / "a trace", done))
+    assert done.stderr.endswith("Next: xtc-tail analyze 'a trace'\n")
+
+
+@pytest.mark.parametrize("program, scenario, cause", [
+    ("loop_scenarios_static", "epoll_loop", "statically linked"),
+    ("loop_scenarios", "raw_system_calls", "raw system calls")])
+def test_record_says_when_it_saw_nothing_and_why(program, scenario, cause, tmp_path):
+    trace = record(scenario, tmp_path, program=program)
+    assert "saw nothing" in trace.done.stderr and cause in trace.done.stderr
+    assert "Next:" not in trace.done.stderr and trace.segments() == []
+
+
+@needs_root
+def test_record_names_setuid_as_the_cause(open_dir):
+    if os.statvfs(open_dir).f_flag & os.ST_NOSUID:
+        pytest.skip("the temporary directory is mounted nosuid")
+    program = shutil.copy(LOOPS, open_dir)
+    shutil.chown(program, "nobody")
+    os.chmod(program, 0o4755)
+    assert "it is setuid" in record("epoll_loop", open_dir, program=program).done.stderr
+
+
+@pytest.mark.parametrize("argv, message", [
+    (["--", "no-such-program"], "no-such-program: command not found"),
+    ([], "give the command"),
+    (["-e", "bogus", "--", "true"], "bogus"),
+    (["-o", "/proc/none", "--", "true"], "/proc/none")])
+def test_a_mistake_is_named_and_leaves_nothing_behind(argv, message, tmp_path):
+    assert message in xtc_tail("record", *argv, status=2, cwd=tmp_path).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_commands_streams_and_status_are_its_own(tmp_path):
+    done = xtc_tail("record", "-o", tmp_path, "sh", "-c", "cat; ls /proc/self/fd; exit 7",
+                    input="hello\n", status=7)
+    assert done.stdout.split() == ["hello", "0", "1", "2", "3"]
