@@ -26,7 +26,8 @@ static void spill(int signal)
 
 static void step(struct job *job)
 {
-	xtc_tail_span_t span = xtc_tail_span_begin_with("render", xtc_tail_i64("left", job->steps_left));
+	xtc_tail_span_t span =
+		xtc_tail_span_begin_with("render", xtc_tail_i64("left", job->steps_left));
 
 	usleep(job->step_us);
 	xtc_tail_span_end(&span);

@@ -1,22 +1,28 @@
 # Each test_NAME.py is one Meson test.
 e2e_tests = [
   'decoding',
-  'metrics',
-  'fleet',
-  'real_traces',
   'export',
   'flamegraph',
+  'fleet',
+  'hooks',
+  'host',
+  'install',
+  'metrics',
+  'preload',
   'rank',
-  'slice',
-  'trace_library',
+  'real_traces',
+  'servers',
   'ship',
   'ship_remote',
+  'slice',
+  'spill_storm',
   'timeline',
+  'trace_library',
 ]
 
 # Those that run again in the sanitized builds.
-e2e_asan = ['real_traces']
-e2e_tsan = []
+e2e_asan = ['hooks', 'spill_storm', 'real_traces']
+e2e_tsan = ['spill_storm']
 
 foreach name : e2e_tests
   test(

@@ -16,7 +16,8 @@ static xtc_tail_task_t first, second;
 static void spill_on_signal(int signal)
 {
 	(void)signal;
-	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): that it is safe is what is tested. */
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): that it is safe is what is tested.
+	 */
 	spill();
 }
 
@@ -52,7 +53,8 @@ SCENARIO(every_hook)
 	xtc_tail_task_wake(&second);
 	xtc_tail_app(7, UINT64_MAX);
 	xtc_tail_event("CacheMiss", xtc_tail_str("key", "user:1"), xtc_tail_u64("bytes", 9),
-	               xtc_tail_i64("delta", -5), xtc_tail_f64("ratio", 0.25), xtc_tail_bool("hot", 2));
+		       xtc_tail_i64("delta", -5), xtc_tail_f64("ratio", 0.25),
+		       xtc_tail_bool("hot", 2));
 	xtc_tail_task_switch(&first, &second);
 	xtc_tail_msg_recv(64);
 	xtc_tail_task_yield(&second);
@@ -78,7 +80,8 @@ SCENARIO(awkward_text)
 	xtc_tail_enable(HOOKS);
 	xtc_tail_task_spawn_at(&first, "bad \xff\x1b[2J", NULL, 0);
 	poll_once(&first);
-	xtc_tail_event("PollEndEvent", xtc_tail_u64("worker_id", 9), xtc_tail_str("xtc.open", NULL));
+	xtc_tail_event("PollEndEvent", xtc_tail_u64("worker_id", 9),
+		       xtc_tail_str("xtc.open", NULL));
 	xtc_tail_event("Long", xtc_tail_str("text", long_text), xtc_tail_f64("nan", NAN));
 	xtc_tail_event_fields("Many", many, 20);
 	xtc_tail_event_fields(NULL, NULL, 3);

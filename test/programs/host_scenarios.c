@@ -89,7 +89,9 @@ static void *write_and_spill(void *unused)
 	while (!atomic_load(&stop)) {
 		count_up(0, 100);
 		xtc_tail_metadata("busy", "yes");
-		xtc_tail_spill_dial9("busy");
+		if (status().spills < 200)
+			xtc_tail_spill_dial9("busy");
+		scenario_sleep_ms(status().spills < 200 ? 0 : 1);
 	}
 	return unused;
 }
@@ -334,7 +336,8 @@ SCENARIO(small_signal_stack)
 
 	REQUIRE(mprotect(memory + guard, size, PROT_READ | PROT_WRITE) == 0);
 	REQUIRE(sigaltstack(&(stack_t){.ss_sp = memory + guard, .ss_size = size}, NULL) == 0);
-	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_small_stack, .sa_flags = SA_ONSTACK}, NULL);
+	sigaction(SIGUSR1,
+		  &(struct sigaction){.sa_handler = on_small_stack, .sa_flags = SA_ONSTACK}, NULL);
 	xtc_tail_task_spawn(&task, "task");
 	xtc_tail_task_run(&task);
 	(void)xtc_tail_span_begin_with("span", xtc_tail_str("key", "value"));

@@ -30,7 +30,8 @@ static int listen_on_loopback(struct sockaddr_in *address)
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
 	socklen_t size = sizeof(*address);
 
-	*address = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	*address =
+		(struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 	REQUIRE(bind(fd, (void *)address, size) == 0 && listen(fd, 8) == 0);
 	REQUIRE(getsockname(fd, (void *)address, &size) == 0);
 	return fd;
@@ -50,7 +51,8 @@ static int connect_to_new_listener(int *listening, const char *key)
 /* By pointer, as nginx does. */
 static void watch(int *fd)
 {
-	REQUIRE(epoll_ctl(loop, EPOLL_CTL_ADD, *fd, &(struct epoll_event){EPOLLIN, {.ptr = fd}}) == 0);
+	REQUIRE(epoll_ctl(loop, EPOLL_CTL_ADD, *fd, &(struct epoll_event){EPOLLIN, {.ptr = fd}}) ==
+		0);
 }
 
 static APART int wait_by_epoll(void)
@@ -135,7 +137,8 @@ static APART void wait_on_pipes(void)
 
 	REQUIRE(pipe(one) == 0 && pipe(two) == 0);
 	for (int i = 0; i < 20; i++)
-		REQUIRE(poll((struct pollfd[]){{one[0], POLLIN}, {two[0], POLLIN}}, 2, SLOW_MS / 20) == 0);
+		REQUIRE(poll((struct pollfd[]){{one[0], POLLIN}, {two[0], POLLIN}}, 2,
+			     SLOW_MS / 20) == 0);
 }
 
 static APART void wait_on_another_epoll(void)
@@ -190,7 +193,8 @@ SCENARIO(killed_in_a_poll)
 
 static void close_in_vfork_child(void)
 {
-	/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork): as Python does. */
+	/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork): as
+	 * Python does. */
 	pid_t child = vfork();
 	if (child == 0) {
 		close(served);
@@ -235,7 +239,8 @@ SCENARIO(kinds_of_descriptor)
 	listener = socket(AF_UNIX, SOCK_STREAM, 0);
 	client = socket(AF_UNIX, SOCK_STREAM, 0);
 	REQUIRE(bind(listener, (void *)&address, sizeof(address)) == 0 && listen(listener, 1) == 0);
-	REQUIRE(connect(client, (void *)&address, sizeof(address)) == 0 && write(client, "x", 1) == 1);
+	REQUIRE(connect(client, (void *)&address, sizeof(address)) == 0 &&
+		write(client, "x", 1) == 1);
 	serve_once(listener, true);
 	serve_once(served, false);
 	serve_once(eventfd(1, 0), false);
@@ -256,7 +261,8 @@ static void before_constructors(void)
 	REQUIRE(poll(NULL, 0, 0) == 0 && close(dup(0)) == 0 && errno == EDOM);
 }
 
-__attribute__((section(".preinit_array"), used)) static void (*const preinit)(void) = before_constructors;
+__attribute__((section(".preinit_array"),
+	       used)) static void (*const preinit)(void) = before_constructors;
 
 static void check_errno(void)
 {
@@ -266,7 +272,7 @@ static void check_errno(void)
 
 	errno = EDOM;
 	REQUIRE(epoll_wait(loop, &event, 1, 0) == 0 && errno == EDOM);
-	REQUIRE(epoll_wait(loop, &event, -1, 0) == -1 && errno == EINVAL);
+	REQUIRE(epoll_wait(loop, &event, 0, 0) == -1 && errno == EINVAL);
 	REQUIRE(recv(served, &byte, 1, MSG_DONTWAIT) == -1 && errno == EAGAIN);
 	REQUIRE(accept(client, NULL, NULL) == -1 && errno == EINVAL);
 	for (DIR *dir = opendir("/proc/self/task"); dir && (readdir(dir) || closedir(dir));)

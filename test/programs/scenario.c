@@ -65,7 +65,8 @@ void scenario_reap(int pid)
 int main(int argc, char **argv)
 {
 	scenario_dir = argc > 2 ? argv[2] : ".";
-	for (const struct scenario *each = __start_scenarios; argc > 1 && each != __stop_scenarios; each++)
+	for (const struct scenario *each = __start_scenarios; argc > 1 && each != __stop_scenarios;
+	     each++)
 		if (strcmp(each->name, argv[1]) == 0) {
 			each->run();
 			return 0;

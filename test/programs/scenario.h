@@ -3,6 +3,7 @@
 #define TEST_SCENARIO_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct scenario {
@@ -10,10 +11,10 @@ struct scenario {
 	void (*run)(void);
 };
 
-#define SCENARIO(name) \
-	static void name(void); \
-	static const struct scenario entry_##name \
-		__attribute__((used, section("scenarios"), aligned(16))) = {#name, name}; \
+#define SCENARIO(name)                                                                             \
+	static void name(void);                                                                    \
+	static const struct scenario entry_##name                                                  \
+		__attribute__((used, section("scenarios"), aligned(16))) = {#name, name};          \
 	static void name(void)
 
 #define REQUIRE(condition) ((condition) ? (void)0 : scenario_fail(__FILE__, __LINE__, #condition))

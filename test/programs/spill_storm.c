@@ -18,6 +18,8 @@
 static atomic_uint spills, refusals, from_handlers;
 static atomic_bool done;
 static pthread_barrier_t started;
+/* Adopting it is a hook to be interrupted in that records nothing. */
+static xtc_tail_task_t known;
 
 static void on_timer(int signal)
 {
@@ -60,8 +62,9 @@ static void write_event(struct writer *writer)
 	if (number % 8)
 		xtc_tail_app(writer->kind, number << 32 | number);
 	else
-		xtc_tail_event("Wide", xtc_tail_u64("kind", writer->kind), xtc_tail_str("text", "0123456789"),
-		               xtc_tail_u64("detail", number << 32 | number));
+		xtc_tail_event("Wide", xtc_tail_u64("kind", writer->kind),
+			       xtc_tail_str("text", "0123456789"),
+			       xtc_tail_u64("detail", number << 32 | number));
 }
 
 static void *write_events(void *user)
@@ -70,8 +73,9 @@ static void *write_events(void *user)
 
 	pthread_barrier_wait(&started);
 	mask_timers(SIG_UNBLOCK);
-	while (!atomic_load(&done)) {
-		/* Paced by the spills, so that there is not too much to check; with bursts that wrap. */
+	for (unsigned turn = 1; !atomic_load(&done); turn++) {
+		/* Paced by the spills, so that there is not too much to check; with bursts that
+		 * wrap. */
 		uint64_t round = atomic_load(&spills);
 		bool due = writer->written < round * EVENTS_A_SPILL / WRITERS + round / 500 * 5000;
 		void *volatile block = malloc(16 + writer->written % 4000);
@@ -79,8 +83,10 @@ static void *write_events(void *user)
 		if (due)
 			write_event(writer);
 		else
-			xtc_tail_task_adopt(&(xtc_tail_task_t){UINT64_C(1) << 20}, "", NULL, 0);
+			xtc_tail_task_adopt(&known, "", NULL, 0);
 		free(block);
+		if (turn % 1024 == 0)
+			sched_yield();
 	}
 	mask_timers(SIG_BLOCK);
 	return NULL;
@@ -90,12 +96,11 @@ SCENARIO(storm)
 {
 	const struct itimerval often = {{0, 200}, {0, 200}};
 	struct writer writers[WRITERS];
-	xtc_tail_task_t task = {0};
 	uint64_t written = 0;
 
 	xtc_tail_configure("ring", "32K");
 	xtc_tail_enable(XTC_TAIL_SCHED | XTC_TAIL_APP);
-	xtc_tail_task_spawn(&task, "the one that the idle hook meets");
+	xtc_tail_task_spawn(&known, "known");
 	spill();
 	mask_timers(SIG_BLOCK);
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_timer}, NULL);

@@ -7,6 +7,9 @@ unit_tests += {
   'stats_segment': xtc_tail_static_dep,
   'stats_values': [xtc_tail_dep, threads_dep, m_dep],
 }
+foreach name : ['clock', 'parse', 'recorder', 'untrusted_arena']
+  unit_tests += {name: xtc_tail_static_dep}
+endforeach
 if with_tools
   unit_tests += {
     'library': [xtc_tail_trace_dep, declare_dependency(sources: '../../src/dial9/encode.c')],

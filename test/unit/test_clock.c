@@ -99,8 +99,10 @@ END_TEST
 
 void unit_add_tests(TCase *tests)
 {
-	tcase_add_loop_test(tests, an_hour_of_slewing_stays_within_five_microseconds, 0, XT_COUNT(rates));
-	tcase_add_loop_test(tests, a_jump_misleads_for_one_window_and_never_backwards, 0, XT_COUNT(jumps));
+	tcase_add_loop_test(tests, an_hour_of_slewing_stays_within_five_microseconds, 0,
+			    XT_COUNT(rates));
+	tcase_add_loop_test(tests, a_jump_misleads_for_one_window_and_never_backwards, 0,
+			    XT_COUNT(jumps));
 	tcase_add_test(tests, a_new_rate_after_a_migration_is_learned);
 	tcase_add_test(tests, an_untrusted_counter_is_never_scaled);
 }

@@ -46,8 +46,19 @@ static const struct {
 	const char *text;
 	unsigned sources;
 } lists[] = {
-	{"1", 1},  {"TRUE", 1}, {" on\r", 1}, {"'yes'", 1},  {"\" sched \"", 1}, {"All", 127}, {"", 0},
-	{"\"\"", 0}, {"0", 0},  {"Off", 0},   {"false\r\n", 0}, {"no", 0},       {"msg, APP,", 18},
+	{"1", 1},
+	{"TRUE", 1},
+	{" on\r", 1},
+	{"'yes'", 1},
+	{"\" sched \"", 1},
+	{"All", 127},
+	{"", 0},
+	{"\"\"", 0},
+	{"0", 0},
+	{"Off", 0},
+	{"false\r\n", 0},
+	{"no", 0},
+	{"msg, APP,", 18},
 	{"io,os,cpu,offcpu", 108},
 };
 
@@ -63,7 +74,8 @@ START_TEST(triggers_are_words_signals_and_a_period)
 {
 	ck_assert_int_eq(xt_settings_set("spill_on", "Stall, full,SIGUSR1, rtmin+3, 10 s"), XTC_OK);
 	ck_assert_uint_eq(xt_load(xt_settings.triggers), XT_ON_STALL | XT_ON_FULL);
-	ck_assert_uint_eq(xt_load(xt_settings.trigger_signals), 1UL << (SIGUSR1 - 1) | 1UL << (SIGRTMIN + 2));
+	ck_assert_uint_eq(xt_load(xt_settings.trigger_signals),
+			  1UL << (SIGUSR1 - 1) | 1UL << (SIGRTMIN + 2));
 	ck_assert_uint_eq(xt_load(xt_settings.period_ns), 10000000000);
 	ck_assert_int_eq(xt_settings_set("spill_on", "RTMIN+99"), XTC_E_INVAL);
 	ck_assert_int_eq(xt_settings_set("spill_on", "exit,10"), XTC_E_INVAL);

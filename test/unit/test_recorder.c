@@ -101,8 +101,9 @@ END_TEST
 
 START_TEST(records_have_their_task_and_detail)
 {
-	static const unsigned kinds[] = {XTC_TAIL_SPAWN, XTC_TAIL_WAKE, XTC_TAIL_WORKER_UNPARK, XTC_TAIL_RUN,
-	                                 200,            XTC_TAIL_PARK, XTC_TAIL_EXIT};
+	static const unsigned kinds[] = {XTC_TAIL_SPAWN, XTC_TAIL_WAKE, XTC_TAIL_WORKER_UNPARK,
+					 XTC_TAIL_RUN,   200,           XTC_TAIL_PARK,
+					 XTC_TAIL_EXIT};
 	xtc_tail_task_t task = {0};
 	uint64_t before_ns = (uint64_t)xtc_clock_mono();
 
@@ -128,7 +129,8 @@ START_TEST(records_have_their_task_and_detail)
 	ck_assert_uint_eq(records[1].detail, xtc_tail_task_id(&task));
 	ck_assert_uint_eq(records[3].detail, records[3].ts_ns - records[1].ts_ns);
 	ck_assert_uint_eq(records[4].source, XTC_TAIL_APP);
-	ck_assert_uint_eq(records[4].detail * 100 + records[5].detail * 10 + records[6].detail, 952);
+	ck_assert_uint_eq(records[4].detail * 100 + records[5].detail * 10 + records[6].detail,
+			  952);
 
 	seen = (struct seen){.stop_after = 3};
 	ck_assert_int_eq(xtc_tail_read(collect, &seen), XTC_OK);
@@ -416,7 +418,8 @@ void unit_add_tests(TCase *tests)
 	tcase_add_test(tests, garbage_handles_are_harmless);
 	tcase_add_test(tests, held_and_dropped_add_up);
 	tcase_add_test(tests, threads_past_the_ceiling_are_counted);
-#ifndef __SANITIZE_THREAD__ /* which takes a megabyte a thread, and a minute for a million tasks */
+#ifndef __SANITIZE_THREAD__ /* which takes a megabyte a thread, and a minute for a million tasks   \
+			     */
 	tcase_add_test(tests, the_default_memory_serves_four_thousand_threads);
 	tcase_add_test(tests, a_million_tasks_fit_and_more_are_counted);
 #else

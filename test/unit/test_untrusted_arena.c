@@ -32,7 +32,8 @@ static const struct xt_arena *recorded_arena(void)
 
 		xtc_tail_task_adopt(task, "task", __FILE__, __LINE__);
 		xtc_tail_task_run(task);
-		xtc_tail_span_t span = xtc_tail_span_begin_with("span", xtc_tail_str("key", "some value"));
+		xtc_tail_span_t span =
+			xtc_tail_span_begin_with("span", xtc_tail_str("key", "some value"));
 		xtc_tail_event("event", xtc_tail_str("text", "text"), xtc_tail_f64("x", i));
 		xtc_tail_msg_send(tasks, 1, (size_t)i);
 		if (i % 50)
@@ -81,10 +82,14 @@ START_TEST(damage_never_takes_the_writer_outside_the_arena)
 			refused++;
 			continue;
 		}
-		struct xt_segment_request request = {
-			.view = &view, .reason = "test", .whole_table = round % 2, .close_polls = true,
-			.sink = count_bytes, .user = &total};
-		written += xt_segment_write(&request, NULL) == XTC_OK && total > 0 && total < 64 * bytes;
+		struct xt_segment_request request = {.view = &view,
+						     .reason = "test",
+						     .whole_table = round % 2,
+						     .close_polls = true,
+						     .sink = count_bytes,
+						     .user = &total};
+		written += xt_segment_write(&request, NULL) == XTC_OK && total > 0 &&
+			   total < 64 * bytes;
 	}
 	ck_assert_int_eq(written + refused, 1500);
 	ck_assert_int_gt(refused, 0);
