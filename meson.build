@@ -30,6 +30,7 @@ threads_dep = dependency('threads')
 m_dep = cc.find_library('m', required: false)
 zlib_dep = dependency('zlib', required: get_option('tools'))
 jansson_dep = dependency('jansson', required: get_option('tools'))
+uring_dep = dependency('liburing', version: '>= 2.3', required: get_option('loop'))
 with_tools = zlib_dep.found() and jansson_dep.found()
 
 subdir('src')

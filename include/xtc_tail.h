@@ -61,18 +61,25 @@ XTC_API uint64_t xtc_tail_dropped(void);
 /* What a record is, and its `detail`. For the XTC_TAIL_APP source, `kind` is the caller's own. */
 enum xtc_tail_kind {
 	XTC_TAIL_SPAWN = 0,
-	XTC_TAIL_EXIT = 1,     /* the reason */
-	XTC_TAIL_WAKE = 2,     /* the woken task's id */
-	XTC_TAIL_RUN = 3,      /* ns since the task was woken, or 0 */
-	XTC_TAIL_PARK = 4,     /* what it waits on */
-	XTC_TAIL_SEND = 5,     /* bytes */
-	XTC_TAIL_RECV = 6,     /* bytes */
-	XTC_TAIL_MBOX_HWM = 7, /* the new peak depth */
+	XTC_TAIL_EXIT = 1,      /* the reason */
+	XTC_TAIL_WAKE = 2,      /* the woken task's id */
+	XTC_TAIL_RUN = 3,       /* ns since the task was woken, or 0 */
+	XTC_TAIL_PARK = 4,      /* what it waits on */
+	XTC_TAIL_SEND = 5,      /* bytes */
+	XTC_TAIL_RECV = 6,      /* bytes */
+	XTC_TAIL_MBOX_HWM = 7,  /* the new peak depth */
+	XTC_TAIL_LOOP_POLL = 8, /* 0; it stands for a run of idle polls */
+	XTC_TAIL_PARK_TASK = 9, /* the task's id; only in xtc_tail_dump(), before a park on I/O */
+	XTC_TAIL_REAP = 10,     /* the id of the operation's task, or 0 */
+	XTC_TAIL_SUBMIT = 11,   /* the same */
+	XTC_TAIL_SUBMIT_FAIL = 12, /* an errno, or 4096 + the entries left unsubmitted */
+	XTC_TAIL_POLL_FULL = 13,   /* the budget that a drain filled */
 
 	XTC_TAIL_POLL_END = 32,      /* a poll that ended without parking */
 	XTC_TAIL_WORKER_PARK = 33,   /* thread CPU time in ns */
 	XTC_TAIL_WORKER_UNPARK = 34, /* thread CPU time in ns */
 	XTC_TAIL_QUEUE_DEPTH = 35,   /* the depth */
+	XTC_TAIL_CQ_OVERFLOW = 36,   /* 1 as a completion queue overflows, 0 as that ends */
 	XTC_TAIL_SAMPLE = 48,        /* the sampled thread's id */
 	XTC_TAIL_READING = 49,       /* of a clock or of resource usage */
 	XTC_TAIL_CALL = 50,          /* a read, write or accept: bytes, or minus its errno */
@@ -102,6 +109,12 @@ typedef int (*xtc_tail_fn)(const xtc_tail_rec_t *record, void *user);
  * nothing. It allocates, so it is not for signal handlers.
  */
 XTC_API int xtc_tail_read(xtc_tail_fn fn, void *user);
+
+/*
+ * Writes the same records in libxtc's XTCL format, which has no names, spans or in-flight table.
+ * It allocates too. XTC_E_INVAL: `fd` is negative. XTC_E_IO: errno is the cause.
+ */
+XTC_API int xtc_tail_dump(int fd);
 
 /*
  * Writes all that is held to a file, pipe or socket as one dial9 segment. Consumes nothing.

@@ -5,6 +5,7 @@ subdir('dial9')
 recorder_sources = files(
   'control/basics.c',
   'control/control.c',
+  'control/dump.c',
   'control/read.c',
   'control/status.c',
   'dial9/encode.c',
@@ -13,6 +14,7 @@ recorder_sources = files(
   'record/facts.c',
   'record/fields.c',
   'record/handoff.c',
+  'record/idle.c',
   'record/lane.c',
   'record/names.c',
   'record/parse.c',
@@ -29,6 +31,10 @@ recorder_sources = files(
   'record/table.c',
   'record/tasks.c',
   'record/text.c',
+  'record/uring_hooks.c',
+  'record/uring_reap.c',
+  'record/uring_submit.c',
+  'record/urings.c',
   'record/writer.c',
   'spill/block.c',
   'spill/events.c',
@@ -45,6 +51,8 @@ recorder_sources = files(
   'spill/shapes.c',
   'spill/snapshot.c',
   'spill/spill.c',
+  'spill/uring_look.c',
+  'spill/urings.c',
   'spill/view.c',
   'spill/view_uring.c',
   'watch/accept_queues.c',
@@ -111,6 +119,7 @@ xtc_tail_preload = shared_library(
   'preload/privilege.c',
   'preload/real.c',
   'preload/signals.c',
+  'preload/uring.c',
   'preload/waits.c',
   c_args: recorder_args,
   include_directories: src_inc,
@@ -136,6 +145,7 @@ install_headers(
   '../include/xtc_stats.h',
   '../include/xtc_tail.h',
   '../include/xtc_tail_hooks.h',
+  '../include/xtc_tail_uring.h',
   subdir: 'xtc-tail',
 )
 pkgconfig.generate(
@@ -160,6 +170,12 @@ if with_stacks and host_machine.cpu_family() in ['x86_64', 'aarch64']
     gnu_symbol_visibility: 'hidden',
     install: true,
   )
+endif
+
+if uring_dep.found()
+  subdir('loop')
+else
+  message('libxtc_loop is left out: it needs liburing 2.3 or later')
 endif
 
 if with_tools

@@ -57,7 +57,7 @@ static void on_submit(struct io *io, const struct trace_event *event)
 
 	io->submitted++;
 	row->submitted++;
-	if (event_has(event, SLOT_DURATION))
+	if (queued_ns)
 		histogram_add(&row->stages[IO_QUEUED], queued_ns);
 	if (id && !(event_number(event, SLOT_IO_FLAGS) & XT_IO_SILENT))
 		*MAP_GET(&io->operations, id, struct operation) = (struct operation){

@@ -116,7 +116,7 @@ static enum strand_verdict judge_queued(struct inquiry *q, const struct live_io 
 	if (!is_overdue(q, io->since_ns))
 		return say(q, VERDICT_WAITING, "its operation is about to be submitted");
 	return stranded(q, STRAND_NEVER_SUBMITTED, BASIS_OBSERVED,
-			io->flags & XT_IO_UNFILLED
+			(io->flags & XT_IO_UNFILLED) && !q->evidence->reconstructed
 				? "it took an SQE, and no submit call has followed"
 				: "its SQE is still in the submission queue");
 }
@@ -155,10 +155,12 @@ static enum strand_verdict judge_submitted(struct inquiry *q, const struct live_
 	bool prompt = io->file || xt_opcode(io->opcode).patience == XT_OP_PROMPT;
 	bool neglected = uring && !uring->waiting && is_older(q, uring->polled_ns, STANDSTILL_NS) &&
 			 is_older(q, io->since_ns, STANDSTILL_NS);
-	bool hidden = uring &&
+	bool drained = uring && uring->cq_head == uring->cq_tail && !uring->overflow &&
+		       age_of(q, uring->polled_ns) < PASSED_OVER_NS;
+	bool hidden = uring && !drained &&
 		      (!uring->live || (uring->setup_flags & (SETUP_DEFER_TASKRUN | SETUP_IOPOLL)));
 
-	q->strand->unreaped = uring && uring->live ? STRAND_NO : STRAND_UNKNOWN;
+	q->strand->unreaped = uring && !hidden ? STRAND_NO : STRAND_UNKNOWN;
 	if (q->evidence->reconstructed && (io->flags & XT_IO_UNFILLED) &&
 	    is_older(q, io->since_ns, PASSED_OVER_NS))
 		return stranded(q, STRAND_NO_REAP, BASIS_INFERRED,
@@ -187,7 +189,7 @@ static void describe(struct inquiry *q, const struct live_io *io)
 	date(q, io->since_ns);
 	if (!(io->flags & XT_IO_UNFILLED))
 		strand->operation = io->op;
-	strand->fd = io->flags & XT_IO_UNFILLED ? -1 : io->fd;
+	strand->fd = io->fd;
 	strand->has_result = io->has_result;
 	strand->result = io->result;
 }
@@ -360,8 +362,7 @@ enum strand_verdict strand_judge_task(const struct strand_evidence *evidence,
 				   : "it has not been seen since recording was last switched on");
 	if (is(task->wait, "io")) {
 		const char *name = xt_opcode(task->wait_detail).name;
-		strand->operation =
-			name && !(evidence->reconstructed && !task->wait_detail) ? name : "";
+		strand->operation = name ? name : "";
 		return count ? judge_chain(&q, task, ios, count) : judge_without_io(&q, task);
 	}
 	if (is(task->wait, "fd")) {

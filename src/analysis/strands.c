@@ -88,7 +88,9 @@ static void add_io(struct strand_evidence *evidence, const struct trace_event *e
 		.flags = event_field_number(event, "flags"),
 		.since_ns = event_field_number(event, "since_ns"),
 		.completed_ns = event_field_number(event, "completed_ns"),
-		.fd = (int64_t)event_field_number(event, "fd"),
+		.fd = event_field(event, "fd")->type == D9_ABSENT
+			      ? -1
+			      : (int64_t)event_field_number(event, "fd"),
 		.result = (int64_t)event_field_number(event, "result"),
 		.has_result = event_field(event, "result")->type != D9_ABSENT,
 		.op = event_field_string(event, "op"),
@@ -224,8 +226,8 @@ static void on_process_end(void *self, const struct trace_process *process)
 	uint64_t live = trace_metadata_number(process, "xtc.live_tasks");
 
 	strands->processes++;
-	strands->processes_without_table +=
-		!trace_metadata(process, "xtc.live_tasks") || !evidence->workers.count;
+	strands->processes_without_table += !trace_metadata(process, "xtc.live_tasks") ||
+					    !(evidence->workers.count || process->live_tasks.count);
 	strands->unlisted += trace_elapsed(process->live_tasks.count, live);
 	begin_table(evidence, process->live_tasks.count
 				      ? process->live_tasks.items[0].seen_ns
@@ -235,7 +237,8 @@ static void on_process_end(void *self, const struct trace_process *process)
 	evidence->unfollowed = trace_metadata_number(process, "xtc.overflow.urings");
 	judge_all(strands, process);
 	VEC_FOR (uring, evidence->urings)
-		*VEC_PUSH(strands->urings) = *uring;
+		if (!evidence->reconstructed)
+			*VEC_PUSH(strands->urings) = *uring;
 	clear(evidence);
 }
 

@@ -1,18 +1,13 @@
 /* xtc_tail_read(): every ring's records in one list, by time. */
 #include <stdlib.h>
 
+#include "control/read.h"
 #include "record/process.h"
 #include "record/samples.h"
 #include "spill/spill.h"
-#include "xtc_tail.h"
-
-struct item {
-	xtc_tail_rec_t record;
-	size_t order; /* keeps records of one instant as they were made */
-};
 
 struct list {
-	struct item *items;
+	struct xt_read_item *items;
 	size_t count;
 };
 
@@ -40,6 +35,10 @@ static const struct mapping {
 	[XT_REC_EVENT] = {XTC_TAIL_APP, XTC_TAIL_EVENT, NONE, NONE},
 	[XT_REC_SPAN_ENTER] = {XTC_TAIL_APP, XTC_TAIL_SPAN_ENTER, NONE, 0},
 	[XT_REC_SPAN_EXIT] = {XTC_TAIL_APP, XTC_TAIL_SPAN_EXIT, NONE, 0},
+	[XT_REC_SUBMIT] = {XTC_TAIL_SCHED, XTC_TAIL_SUBMIT, 1, 1},
+	[XT_REC_REAP] = {XTC_TAIL_SCHED, XTC_TAIL_REAP, 1, 1},
+	[XT_REC_URING] = {XTC_TAIL_SCHED, XTC_TAIL_SUBMIT_FAIL, NONE, NONE},
+	[XT_REC_IDLE] = {XTC_TAIL_SCHED, XTC_TAIL_LOOP_POLL, NONE, NONE},
 	[XT_REC_SAMPLE] = {XTC_TAIL_CPU, XTC_TAIL_SAMPLE, NONE, NONE},
 	[XT_REC_READING] = {XTC_TAIL_OS, XTC_TAIL_READING, NONE, NONE},
 	[XT_REC_CALL] = {XTC_TAIL_IO, XTC_TAIL_CALL, NONE, 0},
@@ -60,14 +59,18 @@ static xtc_tail_rec_t convert(const struct xt_replay *replay, const struct xt_re
 		.detail = mapping->detail == NONE ? 0 : record->words[mapping->detail],
 	};
 
-	if (record->kind == XT_REC_SAMPLE)
+	if (record->kind == XT_REC_URING && record->flags != XT_NOTICE_SUBMIT_FAILED)
+		out.kind = record->flags == XT_NOTICE_OVERFLOW ? XTC_TAIL_CQ_OVERFLOW
+							       : XTC_TAIL_POLL_FULL;
+	if (record->kind == XT_REC_SAMPLE || record->kind == XT_REC_URING)
 		out.detail = record->arg;
 	if ((record->kind == XT_REC_SAMPLE && record->flags & XT_SAMPLE_OFF_CPU) ||
 	    (record->kind == XT_REC_READING && record->flags == XT_READING_THREAD_TIME))
 		out.source = XTC_TAIL_OFFCPU;
 	if (record->kind == XT_REC_SPAWN)
 		task >>= XT_ID_SHIFT;
-	if (record->kind == XT_REC_WAKE)
+	if (record->kind == XT_REC_WAKE || record->kind == XT_REC_SUBMIT ||
+	    record->kind == XT_REC_REAP)
 		out.detail = xt_trace_id(out.detail);
 	if (record->kind == XT_REC_END) {
 		task = replay->poll >> XT_ID_SHIFT;
@@ -81,7 +84,7 @@ static xtc_tail_rec_t convert(const struct xt_replay *replay, const struct xt_re
 static bool add_replay(struct list *list, struct xt_replay *replay, size_t records)
 {
 	size_t room = list->count + records;
-	struct item *items = reallocarray(list->items, room + 1, sizeof(*items));
+	struct xt_read_item *items = reallocarray(list->items, room + 1, sizeof(*items));
 	struct xt_record record;
 
 	if (!items)
@@ -89,7 +92,10 @@ static bool add_replay(struct list *list, struct xt_replay *replay, size_t recor
 	list->items = items;
 	while (list->count < room && xt_replay_next(replay, &record))
 		if (xt_record_numbered(record.kind, record.flags)) {
-			items[list->count] = (struct item){convert(replay, &record), list->count};
+			items[list->count] = (struct xt_read_item){
+				convert(replay, &record), list->count,
+				record.kind == XT_REC_END &&
+					record.flags == XT_END_PARKED + XTC_TAIL_WAIT_IO};
 			list->count++;
 		}
 	return true;
@@ -111,8 +117,8 @@ static bool add_ring(struct list *list, const struct xt_view *view, const struct
 
 static int by_time(const void *left, const void *right)
 {
-	const struct item *a = left;
-	const struct item *b = right;
+	const struct xt_read_item *a = left;
+	const struct xt_read_item *b = right;
 
 	if (a->record.ts_ns != b->record.ts_ns)
 		return a->record.ts_ns < b->record.ts_ns ? -1 : 1;

@@ -20,7 +20,7 @@ static bool same_wait(const struct xt_wait *a, const struct xt_wait *b)
 {
 	if (a->backend != b->backend)
 		return false;
-	if (a->backend == XT_EPOLL)
+	if (a->backend <= XT_EPOLL)
 		return a->fd == b->fd;
 	return (a->site == b->site && a->frame == b->frame) ||
 	       (a->several && b->several && a->fd == b->fd);
@@ -32,7 +32,7 @@ static enum rank rank_of(const struct xt_wait *wait)
 		return SLEEP;
 	if (wait->instant)
 		return SINGLE;
-	if (wait->backend == XT_EPOLL || xt_is_listener(wait->fd))
+	if (wait->backend <= XT_EPOLL || xt_is_listener(wait->fd))
 		return SERVER;
 	return wait->several ? SEVERAL : SINGLE;
 }
@@ -94,7 +94,7 @@ bool xt_choice_is_loop(struct xt_choice *choice, const struct xt_wait *wait)
 	if (same_wait(&choice->loop, wait)) {
 		/* A loop may begin with little to watch, or with a glance. */
 		if (choice->rank < SEVERAL && !wait->instant &&
-		    (wait->several || wait->backend == XT_EPOLL))
+		    (wait->several || wait->backend <= XT_EPOLL))
 			choice->rank = rank_of(wait);
 		choice->loop.fd = wait->fd;
 		choice->loop.several = wait->several;

@@ -10,6 +10,7 @@
 
 enum xt_backend {
 	XT_NO_WAIT,
+	XT_URING_WAIT,
 	XT_EPOLL,
 	XT_POLL,
 	XT_SELECT

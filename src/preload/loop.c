@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "preload/label.h"
+#include "record/idle.h"
 #include "record/lane.h"
 #include "record/names.h"
 #include "xtc_tail.h"
@@ -28,13 +29,16 @@ static void end_poll(struct xt_writer *w, struct xt_loop *loop, uint64_t now)
 
 static void end_round(struct xt_loop *loop, void (*park)(struct xt_writer *, uint64_t))
 {
-	struct xt_writer *w = xt_enter(XTC_TAIL_SCHED);
+	bool may_idle = park == xt_lane_park && !loop->closed;
+	struct xt_writer *w = may_idle ? xt_idle_enter() : xt_enter(XTC_TAIL_SCHED);
 
 	if (w) {
 		uint64_t now = xt_clock_now(&w->clock);
-		if (loop->round)
-			end_poll(w, loop, now);
-		park(w, now);
+		if (!may_idle || !xt_idle_absorb(w, now)) {
+			if (loop->round)
+				end_poll(w, loop, now);
+			park(w, now);
+		}
 		xt_leave(w);
 	}
 	loop->round = 0;
@@ -74,8 +78,10 @@ __attribute__((destructor)) static void at_exit(void)
 
 static void begin_looping(struct xt_loop *loop, enum xt_backend backend)
 {
-	static const char *const names[] = {
-		[XT_EPOLL] = "epoll", [XT_POLL] = "poll", [XT_SELECT] = "select"};
+	static const char *const names[] = {[XT_URING_WAIT] = "io_uring",
+					    [XT_EPOLL] = "epoll",
+					    [XT_POLL] = "poll",
+					    [XT_SELECT] = "select"};
 	static _Atomic uint64_t threads;
 	static _Atomic unsigned best = XT_SELECT + 1;
 
@@ -101,7 +107,7 @@ bool xt_loop_park(struct xt_wait *wait)
 	if (loop->self_reporting || xt_self.ours || xt_load(xt_self.busy))
 		return false;
 
-	const struct xt_fd *entry = wait->backend == XT_EPOLL ? NULL : xt_fd_find(wait->fd);
+	const struct xt_fd *entry = wait->backend <= XT_EPOLL ? NULL : xt_fd_find(wait->fd);
 	enum xt_backend before = loop->choice.loop.backend;
 	wait->outbound = entry && xt_load(entry->origin) == XT_FD_OUTBOUND;
 	if (!xt_choice_is_loop(&loop->choice, wait))
@@ -112,7 +118,7 @@ bool xt_loop_park(struct xt_wait *wait)
 	return true;
 }
 
-void xt_loop_resume(void)
+void xt_loop_resume(bool any_ready)
 {
 	struct xt_loop *loop = &xt_loop;
 	struct xt_writer *w = xt_enter(XTC_TAIL_SCHED);
@@ -122,11 +128,15 @@ void xt_loop_resume(void)
 
 	uint64_t now = xt_clock_now(&w->clock);
 	struct xt_task task = {loop->task.handle, xt_entry_find(w, loop->task.handle, w->task_tag)};
-	xt_lane_unpark(w, now);
-	if (xt_unlikely(!task.entry))
-		task = xt_task_adopt(w, &loop->task, XT_SPAWNS_IF_UNKNOWN,
-				     xt_name_text(w->arena, "loop"), now);
-	xt_lane_run(w, task, now);
+	if (any_ready || !task.entry || !xt_idle_defer(w, task, now)) {
+		xt_lane_unpark(w, now);
+		if (xt_unlikely(!task.entry))
+			task = xt_task_adopt(w, &loop->task, XT_SPAWNS_IF_UNKNOWN,
+					     xt_name_text(w->arena, "loop"), now);
+		xt_lane_run(w, task, now);
+		if (!any_ready)
+			xt_idle_may_follow(w);
+	}
 	loop->polled = task.handle;
 	loop->fd = -1;
 	loop->closed = false;

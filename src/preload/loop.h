@@ -35,7 +35,7 @@ extern _Thread_local struct xt_loop xt_loop
 bool xt_loop_park(struct xt_wait *wait);
 
 /* Unparks and begins a round. Then mark what is ready. */
-void xt_loop_resume(void);
+void xt_loop_resume(bool any_ready);
 
 static inline void xt_loop_mark(struct xt_fd *entry, unsigned ready)
 {

@@ -46,7 +46,7 @@ static int after_epoll(bool parked, int epoll_fd, const struct epoll_event *even
 {
 	if (!parked)
 		return count;
-	xt_loop_resume();
+	xt_loop_resume(count > 0);
 	for (int i = 0; i < count; i++)
 		xt_loop_mark(xt_fd_of_event(epoll_fd, events[i].data.u64),
 			     readiness(events[i].events));
@@ -113,7 +113,7 @@ static int after_poll(bool parked, const struct pollfd *fds, nfds_t count, int r
 {
 	if (!parked)
 		return ready;
-	xt_loop_resume();
+	xt_loop_resume(ready > 0);
 	for (int left = ready; left > 0 && count; fds++, count--)
 		if (fds->revents) {
 			xt_loop_mark(xt_fd_make(fds->fd), readiness((uint16_t)fds->revents));
@@ -194,7 +194,7 @@ static int after_select(bool parked, int count, const fd_set *in, const fd_set *
 {
 	if (!parked)
 		return ready;
-	xt_loop_resume();
+	xt_loop_resume(ready > 0);
 	count = ready > 0 ? within_set(count) : 0;
 	for (int first = 0; first < count; first += NFDBITS) {
 		unsigned long readable = word_of(in, first);

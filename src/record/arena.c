@@ -294,6 +294,22 @@ uint64_t xt_arena_claim(struct xt_arena *arena, uint64_t *bytes)
 	return at;
 }
 
+uint64_t xt_arena_new_block(struct xt_arena *arena, uint64_t bytes)
+{
+	uint64_t marks = xt_load(arena->marks);
+	bool unshared = false;
+
+	bytes = page_up(bytes);
+	do
+		if (room_at(arena, marks) < bytes)
+			return 0;
+	while (!atomic_compare_exchange_weak(&arena->marks, &marks,
+					     marks + bytes / XT_CHUNK_BYTES));
+
+	uint64_t at = arena->layout.pool_at + (marks & UINT32_MAX) * XT_CHUNK_BYTES;
+	return reserve(arena, at, bytes, &unshared) ? at : 0;
+}
+
 uint32_t xt_arena_new_entries(struct xt_arena *arena)
 {
 	const uint64_t batch = (uint64_t)XT_ENTRY_BATCH << 32;

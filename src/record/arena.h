@@ -19,6 +19,9 @@ struct xt_ring *xt_arena_new_ring(struct xt_arena *arena);
 /* Zeroed memory for good, from the rings' end of the pool. Rounds `bytes` up. Its offset, or 0. */
 uint64_t xt_arena_claim(struct xt_arena *arena, uint64_t *bytes);
 
+/* The offset of so many zeroed bytes, which are never given back; 0 if there is no room. */
+uint64_t xt_arena_new_block(struct xt_arena *arena, uint64_t bytes);
+
 #define XT_ENTRY_BATCH 64
 
 /* Adds XT_ENTRY_BATCH in-flight entries and returns the first one's index; 0 past a limit. */

@@ -43,6 +43,16 @@ static uint64_t read_cpu_ns(struct xt_writer *w, uint64_t now)
 	return xt_max(xt_clock_ns(CLOCK_THREAD_CPUTIME_ID), least_ns);
 }
 
+void xt_lane_skip_cpu(struct xt_writer *w, uint64_t unparked_ns)
+{
+	uint64_t now = w->clock.last_ns, least_ns = xt_load(w->ring->lane.cpu_ns);
+
+	if (unparked_ns - w->cpu_read_ns < CPU_READ_NS)
+		return;
+	uint64_t cpu_ns = read_cpu_ns(w, unparked_ns);
+	xt_store(w->ring->lane.cpu_ns, cpu_ns - xt_min(cpu_ns - least_ns, now - unparked_ns));
+}
+
 static void write_transition(struct xt_writer *w, enum xt_kind kind, unsigned flags,
 			     uint64_t cpu_ns, uint64_t now)
 {

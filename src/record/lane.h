@@ -65,6 +65,10 @@ XT_INLINE struct xt_entry *xt_lane_entry(const struct xt_writer *w)
 }
 
 void xt_lane_unpark(struct xt_writer *w, uint64_t now);
+
+/* The worker has been spinning while its lane was parked: that CPU time is in no active period. */
+void xt_lane_skip_cpu(struct xt_writer *w, uint64_t unparked_ns);
+
 void xt_lane_park(struct xt_writer *w, uint64_t now);
 
 /* Parks for good, if the thread is a worker. */

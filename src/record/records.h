@@ -31,7 +31,17 @@ enum xt_kind {
 	XT_REC_SAMPLE,     /* struct xt_sample */
 	XT_REC_READING,    /* flags enum xt_reading */
 	XT_REC_CALL,       /* flags enum xt_call; arg descriptor; bytes or -errno; duration */
+	XT_REC_SUBMIT, /* flags opcode; arg descriptor; id, uring and flags; task; time queued */
+	XT_REC_REAP,   /* flags opcode; arg result; the same; task; latency; time unreaped */
+	XT_REC_URING,  /* flags enum xt_uring_notice; arg detail; uring; tail << 32 | head */
+	XT_REC_IDLE,   /* arg rounds left out; when the first began */
 	XT_REC_KINDS,
+};
+
+enum xt_uring_notice {
+	XT_NOTICE_SUBMIT_FAILED,
+	XT_NOTICE_BUDGET_FILLED,
+	XT_NOTICE_OVERFLOW
 };
 
 /* The PollEndEvent's `xtc.end`. Parked values are XT_END_PARKED plus an xtc_tail_wait_t. */

@@ -6,16 +6,15 @@
  */
 #include <string.h>
 
+#include "record/idle.h"
 #include "record/lane.h"
 #include "record/names.h"
 #include "record/text.h"
 
 #define GENERAL static __attribute__((noinline))
 
-static void with_time(void (*step)(struct xt_writer *, uint64_t))
+static void with_time(struct xt_writer *w, void (*step)(struct xt_writer *, uint64_t))
 {
-	struct xt_writer *w = xt_enter(XTC_TAIL_SCHED);
-
 	if (w) {
 		step(w, xt_clock_now(&w->clock));
 		xt_leave(w);
@@ -31,17 +30,17 @@ void xtc_tail_worker_start(const char *runtime)
 
 void(xtc_tail_worker_stop)(void)
 {
-	with_time(xt_lane_stop);
+	with_time(xt_enter(XTC_TAIL_SCHED), xt_lane_stop);
 }
 
 void(xtc_tail_worker_park)(void)
 {
-	with_time(xt_lane_park);
+	with_time(xt_idle_enter(), xt_idle_park);
 }
 
 void(xtc_tail_worker_unpark)(void)
 {
-	with_time(xt_lane_unpark);
+	with_time(xt_idle_enter(), xt_idle_unpark);
 }
 
 void(xtc_tail_local_queue)(size_t depth)

@@ -10,9 +10,11 @@
 
 #include <assert.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define XT_MAX_URINGS 256
+#define XT_NO_OPCODE 255
 
 enum xt_uring_note {
 	XT_URING_JOINED_LATE = 1, /* it had been used before it was first seen in this epoch */
@@ -47,7 +49,7 @@ struct xt_uring {
 	_Atomic uint32_t queued_last;
 	_Atomic uint32_t sent_first; /* what has been submitted, in order, by `next` */
 	_Atomic uint32_t sent_last;
-	uint32_t reserved0;
+	_Atomic uint32_t reaping; /* the preload library is looking */
 
 	/* The reaping side. */
 	_Atomic uint64_t polled_ns;   /* when the program last looked for completions */
@@ -62,7 +64,8 @@ struct xt_uring {
 	_Atomic uint32_t filed;        /* the last of the sent list that is in the buckets */
 	_Atomic uint32_t reaped_first; /* kept until their tasks run, by `link` */
 	_Atomic uint32_t reaped_last;
-	uint32_t reserved1[2];
+
+	_Atomic uint64_t last_serial; /* the submitting side's */
 };
 
 enum xt_io_stage {
@@ -100,6 +103,14 @@ struct __attribute__((may_alias)) xt_io_entry {
 	_Atomic uint8_t stage;
 	_Atomic uint8_t flags;
 };
+
+/* Whether a task whose last poll began at `run_ns` has run since its operation was reaped. */
+static inline bool xt_io_answered(unsigned flags, uint64_t begun_ns, uint64_t reaped_ns,
+				  uint64_t run_ns)
+{
+	/* One found already consumed was dispatched at some time after it was submitted. */
+	return run_ns >= (flags & XT_IO_LATE ? begun_ns : reaped_ns);
+}
 
 static_assert(sizeof(struct xt_uring) == 192, "stored layout");
 static_assert(sizeof(struct xt_io_entry) == 64, "stored layout");

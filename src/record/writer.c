@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "record/arena.h"
+#include "record/idle.h"
 #include "record/lane.h"
 #include "record/settings.h"
 #include "record/signal_stack.h"
@@ -118,6 +119,7 @@ static bool attach(struct xt_writer *w, struct xt_arena *arena)
 	w->incarnation = xt_process.incarnation;
 	w->task = w->cpu_read_ns = w->spans = w->nesting = w->queue_depth = 0;
 	w->entry = NULL;
+	w->state = w->idle.rounds = w->idle.streak = 0;
 	ring->own.first_seq = next_seq(w);
 	xt_writer_identify(w, xt_clock_now(&w->clock));
 	xt_writer_watch_exit();
@@ -126,6 +128,7 @@ static bool attach(struct xt_writer *w, struct xt_arena *arena)
 
 static void follow_sources(struct xt_writer *w, uint64_t state)
 {
+	xt_idle_end(w);
 	xt_lane_follow_epoch(w, state & XTC_TAIL_SCHED);
 	w->task_tag = XT_TAG_TASK | (xt_load(w->ring->epoch) & XT_TAG_EPOCH);
 	w->span_tag = XT_TAG_SPAN | (xt_load(w->arena->span_epoch) & XT_TAG_EPOCH);

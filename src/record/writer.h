@@ -38,8 +38,19 @@ struct xt_writer {
 	uint32_t span_tag;
 	uint32_t spans; /* the innermost of those begun outside any task */
 	char runtime[32];
-	bool ours;      /* the recorder started this thread */
-	bool own_files; /* and its descriptors are not the program's */
+	struct {
+		uint64_t fill; /* when a round began that may turn out idle */
+		uint64_t parked_ns;
+		uint64_t first_ns; /* of the rounds not yet summed up */
+		uint64_t task;     /* whose poll is deferred, if any */
+		uint32_t rounds;
+		uint32_t streak;
+	} idle;
+	uint8_t uring;       /* the descriptor used last */
+	uint8_t uring_calls; /* into liburing, in progress */
+	bool uring_wrapped;  /* this thread uses xtc_tail_uring.h */
+	bool ours;           /* the recorder started this thread */
+	bool own_files;      /* and its descriptors are not the program's */
 };
 
 /* Initial-exec, because the other models call into the loader, which may allocate. */

@@ -3,6 +3,8 @@
 #include "spill/encoder.h"
 #include "xtc_tail_hooks.h"
 
+#define STUCK_NS 10000000U
+
 struct block {
 	struct xt_mark had; /* by the destination */
 	struct xt_mark floor;
@@ -79,6 +81,39 @@ static void update_name(struct xt_encoder *e, const struct xt_ring_view *ring,
 	}
 }
 
+/* When the worker began a round that it has not written, if it is stuck in it; see idle.h. */
+static uint64_t stuck_since(const struct xt_ring_view *ring, const struct xt_mark *end,
+			    struct xt_replay *lane)
+{
+	uint64_t ns = xt_load(ring->ring->deferred_ns);
+	struct xt_mark now;
+
+	lane->state = xt_acquire(ring->ring->lane.state);
+	lane->poll = xt_load(ring->ring->lane.poll);
+	lane->poll_ns = ns;
+	bool steady = ns == xt_load(ring->ring->deferred_ns) && xt_ring_end(ring, &now) &&
+		      now.pos == end->pos;
+	return ns && ns + STUCK_NS < end->ns && steady && lane->state >= XT_LANE_ACTIVE ? ns : 0;
+}
+
+/* The lane as it was, the records, and the lane as it is if they do not say. */
+static void put_lane(struct xt_encoder *e, const struct xt_ring_view *ring,
+		     struct xt_replay *replay, uint64_t from_ns)
+{
+	struct xt_replay stuck = {0};
+	uint64_t stuck_ns = stuck_since(ring, &e->ends[e->ring], &stuck);
+
+	if (!stuck_ns || replay->first_ns)
+		restate_lane(e, replay, from_ns);
+	xt_encode_records(e, replay);
+	if (!stuck_ns)
+		return;
+	replay->state = stuck.state;
+	replay->poll = stuck.poll;
+	replay->poll_ns = stuck_ns;
+	restate_lane(e, replay, stuck_ns);
+}
+
 void xt_encode_ring(struct xt_encoder *e, const struct xt_ring_view *ring, struct xt_chunk *scratch)
 {
 	const struct xt_cursor *cursor = e->request->cursor;
@@ -105,8 +140,7 @@ void xt_encode_ring(struct xt_encoder *e, const struct xt_ring_view *ring, struc
 	e->result.records += end->seq - block.first_seq;
 
 	put_header(e, ring, &block, end);
-	restate_lane(e, &replay, block.from_ns);
-	xt_encode_records(e, &replay);
+	put_lane(e, ring, &replay, block.from_ns);
 	if (replay.first_ns || replay.state != XT_LANE_NONE)
 		update_name(e, ring, &replay, end->ns);
 	if (e->request->close_polls && replay.state == XT_LANE_POLLING)

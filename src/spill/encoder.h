@@ -3,6 +3,7 @@
 #define XT_SPILL_ENCODER_H
 
 #include "spill/segment.h"
+#include "spill/uring_look.h"
 #include "stats/sheet.h"
 
 /* The fixed schemas; these are their type ids too. */
@@ -53,6 +54,14 @@ enum xt_schema {
 	XT_SIGNAL,
 	XT_STALL,
 	XT_SLOW_SPAN,
+	XT_SUBMIT,
+	XT_REAP,
+	XT_SUBMIT_FAIL,
+	XT_POLL_FULL,
+	XT_CQ_OVERFLOW,
+	XT_LOOP_POLL,
+	XT_URING,
+	XT_IN_FLIGHT_IO,
 	XT_SCHEMAS,
 };
 
@@ -91,6 +100,8 @@ struct xt_encoder {
 	uint16_t next_type;
 	bool declared[XT_SCHEMAS];
 	uint8_t pooled[XT_MAX_NAMES / 8];
+	bool pooled_opcodes[UINT8_MAX + 1];
+	unsigned stats; /* of descriptors with I/O in flight */
 	uint16_t shape_types[XT_MAX_NAMES][XT_SHAPE_USES];
 
 	/* Recent first enters in the ring being encoded, by span id, for their fields. */
@@ -149,11 +160,43 @@ struct xt_listing {
 			uint64_t rank;
 			uint32_t index;
 		} heap[XT_LISTED_ENTRIES];
-	} tasks, spans;
+	} tasks, spans, ios;
+	struct xt_uring_look look;
+	/* By a task's index: the worst enum xt_suspicion of its operations, and if it is listed. */
+	uint8_t owners[XT_ID_LOW + 1];
 };
 
+/* An operation as the table and the look at its ring have it. */
+struct xt_io_flight {
+	struct xt_io io;
+	enum {
+		XT_FLIGHT_QUEUED,
+		XT_FLIGHT_SUBMITTED,
+		XT_FLIGHT_COMPLETED,
+		XT_FLIGHT_REAPED
+	} stage;
+	uint64_t since_ns;
+	const struct xt_unreaped *unreaped;
+};
+
+enum xt_suspicion {
+	XT_RESTING = 1,
+	XT_DOUBTFUL,
+	XT_SUSPECT
+};
+
+/* False unless the entry is an operation that has yet to lead to its task's running. */
+bool xt_io_in_flight(const struct xt_encoder *e, const struct xt_uring_look *look, uint32_t index,
+		     struct xt_io_flight *flight);
+enum xt_suspicion xt_io_suspicion(const struct xt_io_flight *flight);
+void xt_encode_io(struct xt_encoder *e, struct xt_uring_look *look,
+		  const struct xt_io_flight *flight);
+void xt_encode_urings(struct xt_encoder *e, const struct xt_uring_look *look);
+void xt_encode_uring_record(struct xt_encoder *e, const struct xt_replay *replay,
+			    const struct xt_record *record);
+
 void xt_list_in_flight(const struct xt_encoder *e, struct xt_listing *listing);
-void xt_encode_in_flight(struct xt_encoder *e, const struct xt_listing *listing);
+void xt_encode_in_flight(struct xt_encoder *e, struct xt_listing *listing);
 
 /* The block of ring `e->ring`. Leaves in `e->ends` where it stopped. */
 void xt_encode_ring(struct xt_encoder *e, const struct xt_ring_view *ring,

@@ -147,6 +147,12 @@ static void put_uncommon(struct xt_encoder *e, const struct xt_replay *replay,
 	case XT_REC_SPAN_CLOSE:
 		put_numbers(e, XT_SPAN_CLOSE, record, words[0]);
 		break;
+	case XT_REC_SUBMIT:
+	case XT_REC_REAP:
+	case XT_REC_URING:
+	case XT_REC_IDLE:
+		xt_encode_uring_record(e, replay, record);
+		break;
 	case XT_REC_SAMPLE:
 	case XT_REC_READING:
 	case XT_REC_CALL:

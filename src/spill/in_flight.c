@@ -2,11 +2,19 @@
 #include "spill/encoder.h"
 #include "xtc_tail_hooks.h"
 
+#define LISTED UINT8_MAX
+
 static const char *const stage_names[] = {"unknown", "queued", "running", "parked", "woken"};
 static const char *const wait_names[] = {"other", "timer", "fd", "message", "io"};
 
 /* Lowest first: by age, but ten thousand quiet connections must not crowd out one stuck task. */
-static uint64_t rank_of(const struct xt_flight *flight, uint64_t now_ns)
+static uint64_t rank_at(enum xt_suspicion suspicion, uint64_t since_ns)
+{
+	return (uint64_t)(XT_SUSPECT - suspicion) << 62 | since_ns;
+}
+
+/* `of_io` is the worst suspicion of the task's operations, or 0 if it has none. */
+static uint64_t rank_of(const struct xt_flight *flight, unsigned of_io, uint64_t now_ns)
 {
 	bool overdue = flight->wait == XTC_TAIL_WAIT_TIMER && flight->detail < now_ns;
 	bool resting =
@@ -15,7 +23,9 @@ static uint64_t rank_of(const struct xt_flight *flight, uint64_t now_ns)
 
 	if (flight->kind == XT_TAG_SPAN)
 		return flight->spawned_ns;
-	return (uint64_t)resting << 63 | flight->since_ns;
+	if (of_io && flight->stage == XT_STAGE_PARKED && !overdue)
+		return rank_at(of_io, flight->since_ns);
+	return rank_at(resting ? XT_RESTING : XT_SUSPECT, flight->since_ns);
 }
 
 /* The heap has the worst candidate on top, for the next one to replace. */
@@ -41,17 +51,39 @@ static void offer(struct xt_shortlist *list, struct xt_candidate candidate)
 	heap[at] = candidate;
 }
 
+static void list_operations(const struct xt_encoder *e, struct xt_listing *listing)
+{
+	struct xt_io_flight flight;
+
+	xt_uring_look(&listing->look, e->view, e->request->proc_dir, e->now_ns);
+	for (uint32_t index = 1, last = xt_view_entries(e->view); index <= last; index++) {
+		if (!xt_io_in_flight(e, &listing->look, index, &flight))
+			continue;
+
+		enum xt_suspicion suspicion = xt_io_suspicion(&flight);
+		uint8_t *worst = &listing->owners[flight.io.task_index];
+		*worst = (uint8_t)xt_max(*worst, suspicion);
+		offer(&listing->ios,
+		      (struct xt_candidate){rank_at(suspicion, flight.since_ns), index});
+	}
+}
+
 void xt_list_in_flight(const struct xt_encoder *e, struct xt_listing *listing)
 {
 	uint32_t entries = xt_view_entries(e->view);
+	bool has_io = xt_view_urings(e->view);
 	struct xt_flight flight;
 
+	if (has_io)
+		list_operations(e, listing);
 	for (uint32_t index = 1; index <= entries; index++) {
 		if (!xt_view_entry(e->view, index, &flight))
 			continue;
 		listing->live_tasks += flight.kind == XT_TAG_TASK;
 		offer(flight.kind == XT_TAG_TASK ? &listing->tasks : &listing->spans,
-		      (struct xt_candidate){rank_of(&flight, e->now_ns), index});
+		      (struct xt_candidate){
+			      rank_of(&flight, has_io ? listing->owners[index] : 0, e->now_ns),
+			      index});
 	}
 }
 
@@ -88,8 +120,29 @@ static void put_entry(struct xt_encoder *e, uint32_t index)
 		(flight.kind == XT_TAG_TASK ? put_task : put_span)(e, &flight);
 }
 
-void xt_encode_in_flight(struct xt_encoder *e, const struct xt_listing *listing)
+/* Before their tasks: one that is then found long parked was parked all through this. */
+static void put_operations(struct xt_encoder *e, struct xt_listing *listing)
 {
+	bool all = e->request->whole_table;
+	struct xt_io_flight flight;
+
+	xt_encode_urings(e, &listing->look);
+	for (unsigned i = 0; i < listing->tasks.count; i++)
+		listing->owners[listing->tasks.heap[i].index] = LISTED;
+	for (uint32_t index = 1, last = xt_view_entries(e->view); index <= last; index++)
+		if (xt_io_in_flight(e, &listing->look, index, &flight) &&
+		    (all || listing->owners[flight.io.task_index] == LISTED))
+			xt_encode_io(e, &listing->look, &flight);
+	for (unsigned i = 0; !all && i < listing->ios.count; i++)
+		if (xt_io_in_flight(e, &listing->look, listing->ios.heap[i].index, &flight) &&
+		    listing->owners[flight.io.task_index] != LISTED)
+			xt_encode_io(e, &listing->look, &flight);
+}
+
+void xt_encode_in_flight(struct xt_encoder *e, struct xt_listing *listing)
+{
+	if (xt_view_urings(e->view))
+		put_operations(e, listing);
 	if (e->request->whole_table) {
 		for (uint32_t index = 1, last = xt_view_entries(e->view); index <= last; index++)
 			put_entry(e, index);

@@ -122,6 +122,9 @@ static void put_entries(struct map *map, uint64_t live_tasks)
 	for (size_t i = 0; i < XT_COUNTERS_USED; i++)
 		put_number(map, counter_keys[i], xt_load(arena->counters[i]));
 	put_number(map, "xtc.live_tasks", live_tasks);
+	put_number(map, "xtc.overflow.urings",
+		   xt_load(arena->epoch) &&
+			   xt_load(arena->urings_refused) == xt_load(arena->epoch));
 }
 
 void xt_encode_metadata(struct xt_encoder *e, uint64_t live_tasks)

@@ -50,12 +50,19 @@
 	NUMBER("addr"), NUMBER("size"), POOLED("symbol_name"), NUMBER("inline_depth"),             \
 		POOLED("source_file"), NUMBER("source_line")
 
+#define NOTICE WORKER, TASK, NUMBER("detail")
+#define OPERATION(number)                                                                          \
+	NUMBER("io_id"), {"uring", D9_U8}, {"opcode", D9_U8}, {"flags", D9_U8}, POOLED("op"),      \
+	{                                                                                          \
+		number, D9_I64                                                                     \
+	}
+
 static const struct schema {
 	const char *name;
 	struct {
 		const char *name;
 		uint8_t type;
-	} fields[12];
+	} fields[18];
 } schemas[XT_SCHEMAS] = {
 	[XT_CLOCK_SYNC] = {"ClockSyncEvent", {NUMBER("realtime_ns")}},
 	[XT_METADATA] = {"SegmentMetadataEvent", {{"entries", D9_STRING_MAP}}},
@@ -146,6 +153,31 @@ static const struct schema {
 	[XT_STALL] = {"XtcStallEvent", {PLACE, OVERRUN}},
 	[XT_SLOW_SPAN] = {"XtcSlowSpanEvent",
 			  {NUMBER("span_id"), STRING("span_name"), TASK, OVERRUN}},
+	[XT_SUBMIT] = {"XtcSubmitEvent", {NOTICE, OPERATION("fd"), NUMBER("queued_ns")}},
+	[XT_REAP] = {"XtcReapEvent",
+		     {NOTICE, OPERATION("result"), NUMBER("latency_ns"), NUMBER("unreaped_ns")}},
+	[XT_SUBMIT_FAIL] = {"XtcSubmitFailEvent",
+			    {NOTICE, NUMBER("uring"), NUMBER("sq_head"), NUMBER("sq_tail")}},
+	[XT_POLL_FULL] = {"XtcPollFullEvent",
+			  {NOTICE, NUMBER("uring"), NUMBER("cq_head"), NUMBER("cq_tail")}},
+	[XT_CQ_OVERFLOW] = {"XtcCqOverflowEvent",
+			    {NOTICE, NUMBER("uring"), NUMBER("cq_head"), NUMBER("cq_tail")}},
+	[XT_LOOP_POLL] = {"XtcLoopPollEvent", {NOTICE, NUMBER("polls"), NUMBER("from_ns")}},
+	[XT_URING] = {"XtcUringEvent",
+		      {NUMBER("uring"), NUMBER("fd"), NUMBER("setup_flags"), NUMBER("sq_entries"),
+		       NUMBER("cq_entries"), WORKER, NUMBER("tid"), NUMBER("polled_ns"),
+		       NUMBER("sq_head"), NUMBER("sq_tail"), NUMBER("cq_head"), NUMBER("cq_tail"),
+		       NUMBER("joined_ns"), NUMBER("notes"), FLAG("waiting"), FLAG("overflow"),
+		       FLAG("live"), STRING("thread")}},
+	[XT_IN_FLIGHT_IO] = {"XtcInFlightIoEvent",
+			     {TASK,
+			      OPERATION("fd"),
+			      NUMBER("user_data"),
+			      NUMBER("since_ns"),
+			      NUMBER("completed_ns"),
+			      FLAG("file"),
+			      {"result", D9_I64 | D9_OPTIONAL},
+			      STRING("stage")}},
 	[XT_OPEN_SPAN] = {"XtcOpenSpanEvent",
 			  {NUMBER("span_id"), POOLED("span_name"), TASK, NUMBER("start_ns")}},
 };

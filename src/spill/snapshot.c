@@ -14,6 +14,8 @@ const uint8_t xt_record_words[XT_REC_KINDS] = {
 	[XT_REC_MAILBOX] = 2,    [XT_REC_APP] = 1,       [XT_REC_EVENT] = 0,
 	[XT_REC_SPAN_ENTER] = 2, [XT_REC_SPAN_EXIT] = 1, [XT_REC_SPAN_CLOSE] = 1,
 	[XT_REC_SAMPLE] = 7,     [XT_REC_READING] = 3,   [XT_REC_CALL] = 2,
+	[XT_REC_SUBMIT] = 3,     [XT_REC_REAP] = 4,      [XT_REC_URING] = 2,
+	[XT_REC_IDLE] = 1,
 };
 
 static_assert(XT_SAMPLE_WORDS == 7, "as in the table");

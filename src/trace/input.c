@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "libxtc.h"
 #include "trace.h"
 
 #define CHUNK_BYTES (64U << 10)
@@ -31,9 +32,11 @@ static const struct format formats[] = {
 	{"TOKIOTRC", 8,
 	 "it has the TOKIOTRC format, which dial9 gave up in March 2026; only dial9's TRC format "
 	 "can be read"},
-	{"LCTX", 4, "it is an XTCL dump, which this version cannot read"},
+	{"LCTX", 4, NULL, libxtc_convert_xtcl},
 	{"\177ELF", 4, "not a trace: it is a program or a core dump"},
 };
+
+static const struct format libxtc_dial9 = {.convert = libxtc_convert_dial9};
 
 struct reading {
 	struct input *input;
@@ -216,7 +219,8 @@ static const struct format *recognise(struct reading *r)
 		else if (format->refusal)
 			fault(r, "%s", format->refusal);
 		else
-			return format;
+			return format == formats && libxtc_wrote(bytes, count) ? &libxtc_dial9
+									       : format;
 		return NULL;
 	}
 	fault(r, "not a trace: %s has no dial9 header at byte 0",

@@ -46,3 +46,12 @@ benchmark(
   timeout: 120,
   verbose: true,
 )
+
+if uring_dep.found()
+  benchmark(
+    'loop',
+    executable('bench_loop', 'loop.c', 'echo.c', link_with: bench_timing, dependencies: [xtc_loop_dep, threads_dep]),
+    timeout: 120,
+    verbose: true,
+  )
+endif

@@ -12,4 +12,17 @@ executable('spill_storm', 'spill_storm.c', dependencies: [scenario_dep, xtc_tail
 executable('loop_scenarios', 'loop_scenarios.c', dependencies: scenario_dep)
 if get_option('b_sanitize') == 'none'
   executable('loop_scenarios_static', 'loop_scenarios.c', dependencies: scenario_dep, link_args: '-static')
+
+if uring_dep.found()
+  foreach name : ['idle_spinner', 'planted', 'uring_scenarios']
+    executable(name, name + '.c', dependencies: [xtc_tail_dep, uring_dep, threads_dep])
+  endforeach
+  executable(
+    'uring_scenarios_raw',
+    'uring_scenarios.c',
+    c_args: '-DRAW',
+    include_directories: public_inc,
+    dependencies: [uring_dep, threads_dep],
+  )
+  executable('healthy_server', 'healthy_server.c', '../bench/echo.c', dependencies: [xtc_loop_dep, threads_dep])
 endif

@@ -1,0 +1,146 @@
+/*
+ * The loop's own structures. It sees the recorder only through the installed headers, as any other
+ * scheduler would: search this directory for xtc_tail_ to find all of its instrumentation.
+ */
+#ifndef XT_LOOP_LOOP_H
+#define XT_LOOP_LOOP_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "loop/fiber.h"
+#include "xtc_proc.h"
+#include "xtc_tail.h"
+#include "xtc_tail_uring.h"
+
+struct message {
+	struct message *next;
+	size_t size;
+	max_align_t data[];
+};
+
+struct proc {
+	xtc_tail_task_t task;
+	struct fiber fiber;
+	struct xtc_loop *loop;
+	struct proc *next; /* in a queue */
+	bool finished;
+	bool named; /* the recorder has been told its name */
+
+	bool in_io;
+	int io_result;
+
+	int64_t deadline_ns;
+	size_t timer; /* its place in the heap, from 1; 0 for none */
+	bool timer_is_timeout;
+
+	/* Under the loop's lock. */
+	struct message *first_message, *last_message;
+	size_t messages;
+	bool receiving; /* whoever clears this must wake it */
+
+	xtc_pid_t pid;
+	void (*fn)(void *);
+	void *arg;
+	const char *file;
+	unsigned line;
+	char name[];
+};
+
+struct queue {
+	struct proc *first, *last;
+	size_t count;
+};
+
+struct slot {
+	struct proc *proc;
+	uint32_t next_free;
+};
+
+struct xtc_loop {
+	/* The running thread's. */
+	struct io_uring ring;
+	struct fiber home;
+	struct proc *current;
+	struct queue runnable;
+	struct proc **timers;
+	size_t timer_count, timer_room;
+	size_t in_io;
+	bool doorbell_armed;
+
+	/* Any thread's. */
+	uint32_t id;
+	int doorbell; /* an eventfd */
+	atomic_bool running, stopping, has_arrivals;
+	atomic_size_t live, stoppers;
+	struct xtc_loop *next; /* under the lock of the list of loops */
+
+	pthread_mutex_t lock;
+	struct queue arrivals; /* made runnable by other threads */
+	struct slot *slots;    /* by a pid's local_id, from 1 */
+	uint32_t slot_count, slot_room, first_free;
+	uint64_t last_gen;
+};
+
+/* The loop that this thread is running, or NULL. */
+extern _Thread_local struct xtc_loop *this_loop;
+
+static inline struct proc *this_proc(void)
+{
+	return this_loop ? this_loop->current : NULL;
+}
+
+static inline void queue_push(struct queue *queue, struct proc *proc)
+{
+	proc->next = NULL;
+	*(queue->count++ ? &queue->last->next : &queue->first) = proc;
+	queue->last = proc;
+}
+
+static inline struct proc *queue_pop(struct queue *queue)
+{
+	struct proc *proc = queue->first;
+
+	queue->first = proc->next;
+	queue->count--;
+	return proc;
+}
+
+/* Returns the loop with its lock held, or NULL. */
+struct xtc_loop *loop_lock(uint32_t id);
+
+/* From any thread, under the loop's lock. */
+void loop_enqueue(struct xtc_loop *loop, struct proc *proc);
+
+/* The loop's side: runs the proc until it stops. */
+void proc_run(struct proc *proc);
+void proc_free(struct proc *proc);
+
+/* On the loop's thread. */
+static inline void proc_wake(struct proc *proc)
+{
+	xtc_tail_task_wake(&proc->task);
+	queue_push(&proc->loop->runnable, proc);
+}
+
+/* The proc's side: stops until it is woken. */
+static inline void proc_park(struct proc *proc, xtc_tail_wait_t wait, uint64_t detail)
+{
+	xtc_tail_task_park_on(&proc->task, wait, detail);
+	fiber_suspend(&proc->fiber, &proc->loop->home);
+}
+
+/* A proc has at most one timer. False if there is no memory. */
+bool timer_set(struct proc *proc, int64_t delay_ns, bool is_timeout);
+void timer_clear(struct proc *proc);
+void timers_fire(struct xtc_loop *loop);
+
+/* Whether the proc was still waiting for a message; from now on it is not. */
+bool mailbox_give_up(struct proc *proc);
+
+/* Submits, blocks if `may_block`, and wakes what has completed. 0, or minus an errno. */
+int io_poll(struct xtc_loop *loop, bool may_block);
+/* Returns whether the kernel has let go of every proc's buffers. */
+bool io_cancel_all(struct xtc_loop *loop);
+
+#endif

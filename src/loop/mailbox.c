@@ -1,0 +1,101 @@
+/* Messages between procs, on one loop or across threads. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "loop/loop.h"
+
+/* Under the loop's lock, which also keeps the proc from being freed. */
+static void deliver(struct proc *proc, struct message *message)
+{
+	*(proc->messages++ ? &proc->last_message->next : &proc->first_message) = message;
+	proc->last_message = message;
+	xtc_tail_msg_send(&proc->task, message->size, proc->messages);
+	if (!proc->receiving)
+		return;
+	proc->receiving = false;
+	/* On the sender's thread, so that the trace says who woke it. */
+	xtc_tail_task_wake(&proc->task);
+	loop_enqueue(proc->loop, proc);
+}
+
+int xtc_send(xtc_pid_t to, const void *data, size_t size)
+{
+	if (!data && size)
+		return XTC_E_INVAL;
+
+	struct message *message = size < PTRDIFF_MAX / 2 ? malloc(sizeof(*message) + size) : NULL;
+	if (!message)
+		return XTC_E_NOMEM;
+	*message = (struct message){NULL, size};
+	if (size)
+		memcpy(message->data, data, size);
+
+	struct xtc_loop *loop = loop_lock(to.loop_id);
+	struct proc *proc =
+		loop && to.local_id - 1 < loop->slot_count ? loop->slots[to.local_id].proc : NULL;
+	bool alive = proc && proc->pid.gen == to.gen;
+
+	if (alive)
+		deliver(proc, message);
+	else
+		free(message);
+	if (loop)
+		pthread_mutex_unlock(&loop->lock);
+	return alive ? XTC_OK : XTC_E_NOTFOUND;
+}
+
+/* With nothing there and `will_wait`, the next sender must wake the proc. */
+static struct message *take(struct proc *proc, bool will_wait)
+{
+	pthread_mutex_lock(&proc->loop->lock);
+	struct message *message = proc->first_message;
+	if (message) {
+		proc->first_message = message->next;
+		proc->messages--;
+	}
+	proc->receiving = !message && will_wait;
+	pthread_mutex_unlock(&proc->loop->lock);
+	return message;
+}
+
+bool mailbox_give_up(struct proc *proc)
+{
+	pthread_mutex_lock(&proc->loop->lock);
+	bool was_receiving = proc->receiving;
+	proc->receiving = false;
+	pthread_mutex_unlock(&proc->loop->lock);
+	return was_receiving;
+}
+
+int xtc_recv(void **data, size_t *size, int64_t timeout_ns)
+{
+	struct proc *proc = this_proc();
+
+	if (!proc || !data)
+		return XTC_E_INVAL;
+	*data = NULL;
+	/* First, because once the proc is marked as receiving it has to park. */
+	if (timeout_ns > 0 && !timer_set(proc, timeout_ns, true))
+		return XTC_E_NOMEM;
+
+	struct message *message = take(proc, timeout_ns != 0);
+	if (!message && timeout_ns != 0) {
+		proc_park(proc, XTC_TAIL_WAIT_MESSAGE,
+			  timeout_ns > 0 ? (uint64_t)proc->deadline_ns : 0);
+		message = take(proc, false);
+	}
+	timer_clear(proc);
+	if (!message)
+		return XTC_E_AGAIN;
+	xtc_tail_msg_recv(message->size);
+	*data = message->data;
+	if (size)
+		*size = message->size;
+	return XTC_OK;
+}
+
+void xtc_free(void *data)
+{
+	if (data)
+		free((char *)data - offsetof(struct message, data));
+}

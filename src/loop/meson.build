@@ -1,0 +1,33 @@
+loop_script = meson.current_source_dir() / 'libxtc_loop.map'
+
+xtc_loop = shared_library(
+  'xtc_loop',
+  'fiber.c',
+  'io.c',
+  'loop.c',
+  'mailbox.c',
+  'proc.c',
+  'timers.c',
+  # A switch of stacks would break a hardware shadow stack, so the library must not claim to suit one.
+  c_args: cc.get_supported_arguments('-fcf-protection=none', '-fno-plt'),
+  include_directories: src_inc,
+  dependencies: [xtc_tail_dep, uring_dep, threads_dep],
+  link_args: '-Wl,--version-script=' + loop_script,
+  link_depends: loop_script,
+  gnu_symbol_visibility: 'hidden',
+  version: meson.project_version(),
+  install: true,
+  install_rpath: '$ORIGIN',
+)
+
+xtc_loop_dep = declare_dependency(link_with: xtc_loop, dependencies: xtc_tail_dep)
+meson.override_dependency('xtc-tail-loop', xtc_loop_dep)
+
+install_headers('../../include/xtc_proc.h', subdir: 'xtc-tail')
+pkgconfig.generate(
+  name: 'xtc-tail-loop',
+  description: 'A small io_uring fiber loop that reports itself to xtc-tail',
+  libraries: ['-L${libdir}', '-lxtc_loop'],
+  requires: 'xtc-tail',
+  subdirs: 'xtc-tail',
+)

@@ -1,0 +1,255 @@
+#include "spill/uring_look.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "record/sys.h"
+#include "record/uring_abi.h"
+
+/* The kernel holds a ring's lock while it lists it, so a ring that is being served is left alone.
+ */
+#define SERVED_WITHIN_NS 20000000U
+#define TRIES 3 /* it lists nothing if the lock is taken */
+
+struct listing {
+	struct xt_uring_look *look;
+	const struct xt_uring *uring;
+	uint32_t index;
+	struct xt_uring_state state;
+	uint32_t position;
+	bool same_file, in_overflow, whole, crowded;
+};
+
+static uint32_t slot_for(const struct xt_uring_look *look, uint32_t uring, uint64_t user_data)
+{
+	uint32_t slot = (uint32_t)((user_data + uring) * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+
+	for (;; slot++) {
+		const struct xt_unreaped *found = &look->unreaped[slot % XT_CQE_SLOTS];
+		if (!found->uring || (found->uring == uring + 1 && found->user_data == user_data))
+			return slot % XT_CQE_SLOTS;
+	}
+}
+
+const struct xt_unreaped *xt_uring_unreaped(const struct xt_uring_look *look,
+					    const struct xt_io *io)
+{
+	const struct xt_uring_state *state = &look->urings[io->uring];
+
+	/* A completion that was there before the operation began is that of an earlier one. */
+	if (!look->unreaped_count || !state->live ||
+	    xt_max(io->begun_ns, io->reaped_ns) > state->looked_ns)
+		return NULL;
+	const struct xt_unreaped *found = &look->unreaped[slot_for(look, io->uring, io->user_data)];
+	return found->uring ? found : NULL;
+}
+
+/* The number that follows `key` and one separator, anywhere in the line. */
+static bool number_after(const char *line, const char *key, uint64_t *number)
+{
+	const char *at = strstr(line, key);
+
+	if (!at || !at[strlen(key)])
+		return false;
+	at += strlen(key) + 1;
+	bool negative = *at == '-';
+	for (*number = 0, at += negative; *at >= '0' && *at <= '9'; at++)
+		*number = *number * 10 + (uint64_t)(*at - '0');
+	*number = negative ? -*number : *number;
+	return true;
+}
+
+static void take_completion(struct listing *listing, uint64_t user_data, uint64_t result)
+{
+	const struct xt_uring *uring = listing->uring;
+	struct xt_uring_look *look = listing->look;
+	uint32_t position = listing->position++;
+	bool marked = (int32_t)(xt_acquire(uring->mark) - position) > 0;
+
+	listing->state.overflow |= listing->in_overflow;
+	if (!listing->in_overflow && (int32_t)(xt_load(uring->cq_head) - position) > 0)
+		return;
+	listing->crowded |= look->unreaped_count >= XT_CQE_SLOTS / 4 * 3;
+
+	struct xt_unreaped *slot = &look->unreaped[slot_for(look, listing->index, user_data)];
+	if (slot->uring || listing->crowded)
+		return;
+	look->unreaped_count++;
+	*slot = (struct xt_unreaped){user_data, 0, (int32_t)result, listing->index + 1};
+	if (listing->in_overflow)
+		slot->seen_ns = xt_load(uring->overflow_ns);
+	else if (marked)
+		slot->seen_ns = xt_load(uring->mark_ns);
+}
+
+static bool is_field(const char *line, const char *key, uint64_t *number)
+{
+	return strncmp(line, key, strlen(key)) == 0 && number_after(line, key, number);
+}
+
+static void take_line(struct listing *listing, const char *line)
+{
+	struct xt_uring_state *state = &listing->state;
+	uint64_t number, result;
+
+	if (is_field(line, "ino:", &number))
+		listing->same_file = number == xt_load(listing->uring->inode);
+	else if (is_field(line, "SqHead:", &number))
+		state->sq_head = (uint32_t)number;
+	else if (is_field(line, "SqTail:", &number))
+		state->sq_tail = (uint32_t)number;
+	else if (is_field(line, "CqHead:", &number))
+		state->cq_head = listing->position = (uint32_t)number;
+	else if (is_field(line, "CqTail:", &number))
+		state->cq_tail = (uint32_t)number;
+	else if (is_field(line, "CQEs:", &number))
+		listing->whole = true;
+	else if (strcmp(line, "CqOverflowList:") == 0)
+		listing->in_overflow = true;
+	else if (listing->same_file && listing->whole && *line == ' ' &&
+		 number_after(line, "user_data", &number) && number_after(line, ", res", &result))
+		take_completion(listing, number, result);
+}
+
+static const char *path_of(struct xt_uring_look *look, const char *proc_dir, const char *before,
+			   uint32_t number, const char *after)
+{
+	struct xt_text path = XT_TEXT(look->text);
+
+	xt_text_add(&path, proc_dir);
+	xt_text_add(&path, before);
+	xt_text_number(&path, number);
+	xt_text_add(&path, after);
+	return path.bytes;
+}
+
+static void read_listing(struct listing *listing, const char *proc_dir)
+{
+	char *text = listing->look->text;
+	size_t held = 0;
+	long got;
+	int fd = xt_sys_open(AT_FDCWD,
+			     path_of(listing->look, proc_dir, "/fdinfo/",
+				     (uint32_t)xt_load(listing->uring->fd), ""),
+			     O_RDONLY, 0);
+
+	if (fd < 0)
+		return;
+	while ((got = syscall(SYS_read, fd, text + held, sizeof(listing->look->text) - held)) > 0) {
+		char *line = text, *end = text + held + got;
+
+		for (char *stop; (stop = memchr(line, '\n', (size_t)(end - line)));
+		     line = stop + 1) {
+			*stop = '\0';
+			take_line(listing, line);
+		}
+		held = (size_t)(end - line) % sizeof(listing->look->text);
+		memmove(text, line, held);
+	}
+	xt_sys_close(fd);
+}
+
+static const char *thread_state(struct xt_uring_look *look, const char *proc_dir, uint32_t tid)
+{
+	char line[128];
+	struct stat found;
+
+	if (xt_sys_read_line(path_of(look, proc_dir, "/task/", tid, "/stat"), line, sizeof(line))) {
+		const char *name_end = strrchr(line, ')');
+		int state = name_end && name_end[1] ? name_end[2] : '?';
+
+		/* A thread in D or T will go on by itself, as a running one will. */
+		return state == 'S'                   ? "sleeping"
+		       : state == 'Z' || state == 'X' ? "gone"
+						      : "running";
+	}
+	return errno == ENOENT && stat(proc_dir, &found) == 0 ? "gone" : "";
+}
+
+static struct xt_uring_state recorded_state(const struct xt_uring *uring)
+{
+	/* First, because each is cleared after what it vouches for is stored. */
+	bool waiting = xt_acquire(uring->waiting), submitting = xt_acquire(uring->submitting);
+
+	return (struct xt_uring_state){
+		.open = true,
+		.head_known = !submitting && !(xt_load(uring->setup_flags) & XT_SETUP_SQPOLL),
+		.overflow = xt_load(uring->overflow_ns),
+		.waiting = waiting,
+		.sq_head = xt_load(uring->sq_head),
+		.sq_tail = xt_load(uring->sq_tail),
+		.cq_head = xt_load(uring->cq_head),
+		.cq_tail = xt_load(uring->cq_tail),
+		.polled_ns = xt_load(uring->polled_ns),
+		.thread = "",
+	};
+}
+
+static void look_at(struct xt_uring_look *look, const struct xt_uring *uring, uint32_t index,
+		    const char *proc_dir, uint64_t now_ns)
+{
+	struct xt_uring_state *state = &look->urings[index];
+	bool served = state->polled_ns + SERVED_WITHIN_NS > now_ns && !state->overflow &&
+		      state->cq_head == state->cq_tail &&
+		      !(xt_load(uring->setup_flags) & XT_SETUP_SQPOLL);
+
+	for (int tries = 0; tries < TRIES && !served && !state->live; tries++) {
+		struct listing listing = {look, uring, index, *state};
+
+		listing.state.overflow = false;
+		listing.state.looked_ns = xt_clock_ns(CLOCK_MONOTONIC);
+		read_listing(&listing, proc_dir);
+		if (!listing.same_file || listing.crowded)
+			break;
+		listing.state.live = listing.state.head_known = true;
+		if (listing.whole)
+			*state = listing.state;
+	}
+	/* After the listing: a thread that sleeps now was not roused by what was there then. */
+	if (xt_load(uring->tid))
+		state->thread = thread_state(look, proc_dir, xt_load(uring->tid));
+	state->waiting |= xt_acquire(uring->waiting);
+	state->polled_ns = xt_load(uring->polled_ns);
+}
+
+/* Seen from another PID namespace, the writer's thread ids name nothing. */
+static bool has_same_ids(struct xt_uring_look *look, const struct xt_view *view,
+			 const char *proc_dir)
+{
+	struct stat found;
+
+	return stat(path_of(look, proc_dir, "/task/", view->layout.pid, ""), &found) == 0;
+}
+
+void xt_uring_look(struct xt_uring_look *look, const struct xt_view *view, const char *proc_dir,
+		   uint64_t now_ns)
+{
+	bool same_ids = proc_dir && xt_view_urings(view) && has_same_ids(look, view, proc_dir);
+
+	for (uint32_t i = 0; i < xt_view_urings(view); i++) {
+		const struct xt_uring *uring = xt_view_uring(view, i);
+
+		if (!uring)
+			continue;
+		look->urings[i] = recorded_state(uring);
+		if (proc_dir)
+			look_at(look, uring, i, proc_dir, now_ns);
+		if (!same_ids)
+			look->urings[i].thread = "";
+	}
+}
+
+bool xt_uring_is_file(struct xt_uring_look *look, const char *proc_dir, int fd)
+{
+	struct statx file;
+
+	/* Without a sync, because the file may be on the very server that has stopped answering. */
+	return proc_dir && fd >= 0 &&
+	       syscall(SYS_statx, AT_FDCWD, path_of(look, proc_dir, "/fd/", (uint32_t)fd, ""),
+		       AT_STATX_DONT_SYNC, STATX_TYPE | STATX_BLOCKS, &file) == 0 &&
+	       (S_ISBLK(file.stx_mode) || (S_ISREG(file.stx_mode) && file.stx_blocks));
+}

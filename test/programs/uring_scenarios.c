@@ -1,0 +1,312 @@
+/*
+ * The awkward corners of io_uring, through the wrappers: uring_scenarios NAME DIR
+ *
+ * Each scenario leaves a task parked, lets the loop go on for longer than a strand takes to show,
+ * and spills. Built with -DRAW it is a plain liburing program, for the preload library.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "xtc_tail.h"
+#include "xtc_tail_uring.h"
+
+#ifdef RAW
+#define URING(call) io_uring_##call
+#define HOOK(call) (void)0
+#else
+#define URING(call) xtc_tail_uring_##call
+#define HOOK(call) xtc_tail_##call
+#endif
+
+#define REQUIRE(condition)                                                                         \
+	((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
+
+#define SPLIT_OPERATIONS 20000
+
+static struct io_uring ring;
+static int pair[2];
+static char buffer[64];
+static xtc_tail_task_t task __attribute__((unused));
+
+static struct io_uring_sqe *prepare(int opcode, uint64_t user_data, unsigned flags)
+{
+	struct io_uring_sqe *sqe = URING(get_sqe)(&ring);
+
+	REQUIRE(sqe);
+	if (opcode == IORING_OP_RECV)
+		io_uring_prep_recv(sqe, pair[0], buffer, sizeof(buffer), 0);
+	else
+		io_uring_prep_rw(opcode, sqe, -1, NULL, 0, 0);
+	sqe->user_data = user_data;
+	sqe->flags = (uint8_t)flags;
+	return sqe;
+}
+
+static void park(int opcode)
+{
+	(void)opcode;
+	HOOK(task_park_on(&task, XTC_TAIL_WAIT_IO, (uint64_t)opcode));
+}
+
+static void resume(void)
+{
+	HOOK(task_wake(&task));
+	HOOK(task_run(&task));
+}
+
+static int reap(void)
+{
+	struct io_uring_cqe *cqe = NULL;
+
+	REQUIRE(URING(wait_cqe)(&ring, &cqe) == 0 && cqe);
+	int result = cqe->res;
+	URING(cqe_seen)(&ring, cqe);
+	return result;
+}
+
+static void wait_quietly(void)
+{
+	prepare(IORING_OP_RECV, 99, 0);
+	park(IORING_OP_RECV);
+	REQUIRE(URING(submit)(&ring) == 1);
+}
+
+/* The kernel stops at an opcode that it does not know, and leaves the rest. */
+static void short_submit_unheeded(void)
+{
+	prepare(250, 1, 0);
+	prepare(IORING_OP_NOP, 2, 0);
+	park(IORING_OP_NOP);
+	REQUIRE(URING(submit)(&ring) == 1 && reap() == -EINVAL);
+}
+
+static void short_submit(void)
+{
+	short_submit_unheeded();
+	REQUIRE(URING(submit)(&ring) == 1 && reap() == 0);
+	resume();
+	wait_quietly();
+}
+
+/* The ring was made disabled. */
+static void failed_submit(void)
+{
+	prepare(IORING_OP_NOP, 1, 0);
+	park(IORING_OP_NOP);
+	REQUIRE(URING(submit)(&ring) == -EBADFD);
+}
+
+static void multishot(void)
+{
+	int counter = eventfd(0, 0);
+	struct io_uring_sqe *sqe = URING(get_sqe)(&ring);
+
+	io_uring_prep_poll_multishot(sqe, counter, POLLIN);
+	sqe->user_data = 1;
+	URING(submit)(&ring);
+	for (int i = 0; i < 5; i++) {
+		park(IORING_OP_POLL_ADD);
+		REQUIRE(eventfd_write(counter, 1) == 0 && reap() == POLLIN);
+		resume();
+	}
+	park(IORING_OP_POLL_ADD);
+}
+
+static void cancel(void)
+{
+	wait_quietly();
+	prepare(IORING_OP_ASYNC_CANCEL, 2, 0)->addr = 99;
+	URING(submit)(&ring);
+	REQUIRE(reap() + reap() == -ECANCELED);
+	resume();
+	wait_quietly();
+}
+
+/* The first is reaped with no wake, and the last is brief but held back by a quiet socket. */
+static void links(void)
+{
+	prepare(IORING_OP_NOP, 1, IOSQE_IO_LINK);
+	prepare(IORING_OP_RECV, 2, IOSQE_IO_LINK);
+	prepare(IORING_OP_NOP, 3, 0);
+	park(IORING_OP_NOP);
+	REQUIRE(URING(submit)(&ring) == 3 && reap() == 0);
+}
+
+static void skipped_success(void)
+{
+	prepare(IORING_OP_NOP, 1, IOSQE_CQE_SKIP_SUCCESS);
+	URING(submit)(&ring);
+	wait_quietly();
+}
+
+/* Its completions could be either operation's. */
+static void shared_user_data(void)
+{
+	prepare(IORING_OP_NOP, 99, 0);
+	prepare(IORING_OP_RECV, 99, 0);
+	park(IORING_OP_RECV);
+	REQUIRE(URING(submit)(&ring) == 2 && reap() == 0);
+}
+
+/* Twelve completions for a queue of eight; the task's is the last. */
+static void overflow_unheeded(void)
+{
+	HOOK(task_yield(&task));
+	for (int i = 1; i <= 12; i++) {
+		if (i == 12)
+			HOOK(task_run(&task));
+		prepare(IORING_OP_NOP, (uint64_t)i, 0);
+		URING(submit)(&ring);
+	}
+	park(IORING_OP_NOP);
+	URING(cq_advance)(&ring, 0);
+}
+
+static void overflow(void)
+{
+	overflow_unheeded();
+	for (int left = 12; left;) {
+		struct io_uring_cqe *cqes[3];
+		unsigned count = URING(peek_batch_cqe)(&ring, cqes, 3);
+
+		URING(cq_advance)(&ring, count);
+		left -= (int)count;
+	}
+	resume();
+	wait_quietly();
+}
+
+/* Every way of reaping, with one user_data throughout. The last is noticed only as it is consumed.
+ */
+static void cycles(void)
+{
+	for (int i = 0; i < 300; i++) {
+		struct io_uring_cqe *cqe = NULL;
+		unsigned head;
+
+		prepare(IORING_OP_NOP, 7, 0);
+		park(IORING_OP_NOP);
+		if (i % 3 == 0) {
+			URING(submit_and_wait_timeout)(&ring, &cqe, 1, NULL, NULL);
+			REQUIRE(cqe && cqe->user_data == 7);
+		} else {
+			while (!io_uring_cq_ready(&ring))
+				URING(submit_and_wait)(&ring, 1);
+		}
+		if (i % 3 == 1)
+			URING(for_each_cqe)(&ring, head, cqe) REQUIRE(cqe->user_data == 7);
+		resume();
+		URING(cq_advance)(&ring, 1);
+	}
+	wait_quietly();
+}
+
+static void *reap_all(void *unused)
+{
+	for (int i = 0; i < SPLIT_OPERATIONS; i++)
+		REQUIRE(reap() == 0);
+	return unused;
+}
+
+static void split_threads(void)
+{
+	pthread_t reaper;
+
+	HOOK(task_exit(&task, 0));
+	REQUIRE(pthread_create(&reaper, NULL, reap_all, NULL) == 0);
+	for (int i = 0; i < SPLIT_OPERATIONS; i++) {
+		while (i - __atomic_load_n(ring.cq.khead, __ATOMIC_ACQUIRE) > 1000)
+			sched_yield();
+		prepare(IORING_OP_NOP, (uint64_t)i, 0);
+		REQUIRE(URING(submit)(&ring) == 1);
+	}
+	pthread_join(reaper, NULL);
+}
+
+/* What was submitted while recording was off is unknown, not missing. */
+static void toggled(void)
+{
+	HOOK(disable());
+	prepare(IORING_OP_RECV, 1, 0);
+	URING(submit)(&ring);
+	HOOK(enable(XTC_TAIL_SCHED));
+	park(IORING_OP_RECV);
+	URING(get_events)(&ring);
+}
+
+/* A completion that is left for 20 ms, during which the loop never looks. */
+static void left_unreaped(void)
+{
+	for (int i = 0; i < 5; i++) {
+		prepare(IORING_OP_RECV, 1, 0);
+		park(IORING_OP_RECV);
+		URING(submit)(&ring);
+		usleep(5000);
+		REQUIRE(write(pair[1], "x", 1) == 1);
+		usleep(20000);
+		REQUIRE(reap() == 1);
+		resume();
+	}
+	wait_quietly();
+}
+
+static const struct scenario {
+	const char *name;
+	void (*run)(void);
+	unsigned flags;
+} scenarios[] = {
+	{"short-submit", short_submit},
+	{"short-submit-unheeded", short_submit_unheeded},
+	{"failed-submit", failed_submit, IORING_SETUP_R_DISABLED},
+	{"multishot", multishot},
+	{"cancel", cancel},
+	{"links", links},
+	{"skipped-success", skipped_success},
+	{"shared-user-data", shared_user_data},
+	{"overflow", overflow},
+	{"overflow-unheeded", overflow_unheeded},
+	{"cycles", cycles},
+	{"sqpoll", cycles, IORING_SETUP_SQPOLL},
+	{"wide-entries", cycles, IORING_SETUP_SQE128 | IORING_SETUP_CQE32},
+	{"split-threads", split_threads, IORING_SETUP_CQSIZE},
+	{"toggled", toggled},
+	{"left-unreaped", left_unreaped},
+};
+
+int main(int argc, char **argv)
+{
+	const struct scenario *scenario = scenarios;
+
+	REQUIRE(argc == 3 && socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+	while (strcmp(scenario->name, argv[1]) != 0)
+		REQUIRE(++scenario < scenarios + sizeof(scenarios) / sizeof(*scenarios));
+	HOOK(enable(xtc_tail_from_env() | XTC_TAIL_SCHED));
+
+	struct io_uring_params params = {
+		.flags = scenario->flags, .cq_entries = 4096, .sq_thread_idle = 1};
+	int error = -URING(queue_init_params)(4, &ring, &params);
+	if (error) {
+		fprintf(stderr, "io_uring: %s\n", strerror(error));
+		return 77;
+	}
+	HOOK(task_spawn(&task, "subject"));
+	HOOK(task_run(&task));
+	scenario->run();
+#ifdef RAW
+	io_uring_queue_exit(&ring);
+	return 0;
+#else
+	for (int i = 0; i < 8; i++) {
+		xtc_tail_worker_park();
+		usleep(10000);
+		xtc_tail_worker_unpark();
+	}
+	return xtc_tail_spill_dial9(argv[2]) != XTC_OK;
+#endif
+}
