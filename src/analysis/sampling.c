@@ -35,6 +35,19 @@ struct sampling_words sampling_describe(const char *sampler, const char *hz, con
 	return words;
 }
 
+const char *const sampling_refusables[] = {"library",        "bpf",     "perf", "timer",
+					   "blocked_stacks", "threads", NULL};
+
+const char *sampling_refusal(const struct trace_process *process, const char *what)
+{
+	char key[64];
+
+	snprintf(key, sizeof(key), "xtc.refused.%s", what);
+
+	const char *reason = trace_metadata(process, key);
+	return reason && *reason ? reason : NULL;
+}
+
 const char *sampling_fix(const char *what, const char *reason)
 {
 	/* The first that fits; an empty clue fits any reason. */

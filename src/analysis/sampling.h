@@ -2,6 +2,8 @@
 #ifndef XT_ANALYSIS_SAMPLING_H
 #define XT_ANALYSIS_SAMPLING_H
 
+#include "trace/trace.h"
+
 struct sampling_words {
 	char text[160];
 };
@@ -12,7 +14,13 @@ struct sampling_words {
  */
 struct sampling_words sampling_describe(const char *sampler, const char *hz, const char *off_cpu);
 
-/* What to do about the reason that is noted under xtc.refused.`what`. */
+/* Each WHAT of the xtc.refused.WHAT keys, and then NULL. */
+extern const char *const sampling_refusables[];
+
+/* Why the process was refused that, or NULL if it was not. */
+const char *sampling_refusal(const struct trace_process *process, const char *what);
+
+/* What to do about such a reason. */
 const char *sampling_fix(const char *what, const char *reason);
 
 #endif

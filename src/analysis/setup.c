@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "overview.h"
+#include "sampling.h"
 
 #define ENOUGH_SAMPLES 10 /* dial9's thresholds, like the others here */
 #define ENOUGH_UNPARKS 10
@@ -159,7 +160,9 @@ static const char *missing_debug_symbols(const struct overview *overview)
 
 static const char *no_scheduling_events(const struct overview *overview)
 {
-	return overview->samples.on_cpu && !overview->samples.off_cpu
+	return overview->samples.on_cpu && !overview->samples.off_cpu &&
+			       !any_metadata_is(overview, "xtc.offcpu", "procfs") &&
+			       !any_metadata_is(overview, "xtc.offcpu", "bpf")
 		       ? "There are on-CPU samples but no off-CPU ones, so blocking has no stacks."
 		       : NULL;
 }
@@ -205,7 +208,7 @@ static const struct {
 	{"missing-wake-events", SEVERITY_WARNING, missing_wake_events,
 	 "Have the scheduler report wakes; with dial9, spawn through its handle."},
 	{"missing-debug-symbols", SEVERITY_WARNING, missing_debug_symbols,
-	 "Record a binary that keeps its symbols."},
+	 "Record a binary that keeps its symbols, or give its debug file to 'xtc-tail symbolize'."},
 	{"no-tokio-unstable", SEVERITY_WARNING, no_tokio_unstable,
 	 "Build with --cfg tokio_unstable."},
 	{"no-task-polls", SEVERITY_WARNING, no_task_polls,
@@ -216,9 +219,54 @@ static const struct {
 	 "Record with off-CPU sampling on."},
 };
 
+/* What a refusal cost the trace, or NULL if another sampler made up for it. */
+static const char *refusal_cost(const struct trace_process *process, const char *what)
+{
+	const char *sampler = trace_metadata(process, "xtc.sampler");
+	const char *kernel_time = trace_metadata(process, "xtc.sampler.kernel_time");
+	const char *sources = trace_metadata(process, "xtc.sources_ever");
+	bool no_sampler = sampler && strcmp(sampler, "none") == 0;
+
+	if (strcmp(what, "library") == 0)
+		return sources && strstr(sources, "cpu") ? "There are no stacks" : NULL;
+	if (strcmp(what, "blocked_stacks") == 0)
+		return "Some blocking has no stack";
+	if (strcmp(what, "threads") == 0)
+		return "Some threads have no CPU samples";
+	if (no_sampler && strcmp(what, "bpf") != 0)
+		return strcmp(what, "timer") == 0 ? "The timer sampler was refused"
+						  : "perf was refused";
+	return strcmp(what, "timer") == 0 && kernel_time && strcmp(kernel_time, "missed") == 0
+		       ? "CPU samples miss time in the kernel, because the timer was refused"
+		       : NULL;
+}
+
+/* Each kind once, from the first process that it cost something. */
+static void check_refusals(struct setup *setup, const struct overview *overview)
+{
+	for (const char *const *what = sampling_refusables; *what; what++)
+		VEC_FOR (process, trace_inputs(overview->trace)->processes) {
+			const char *reason = sampling_refusal(*process, *what);
+			const char *cost = reason ? refusal_cost(*process, *what) : NULL;
+
+			if (!cost)
+				continue;
+			*VEC_PUSH(setup->findings) =
+				(struct finding){"refused-sampler", SEVERITY_WARNING,
+						 SAY(overview, "%s: %.255s.", cost, reason),
+						 sampling_fix(*what, reason)};
+			break;
+		}
+}
+
 void setup_check(struct setup *setup, const struct overview *overview)
 {
 	for (size_t i = 0; i < sizeof(checks) / sizeof(*checks); i++) {
+		/* They are warnings, so they go before the first note. */
+		if (i && checks[i].severity == SEVERITY_INFO &&
+		    checks[i - 1].severity != SEVERITY_INFO)
+			check_refusals(setup, overview);
+
 		const char *message = checks[i].check(overview);
 		if (message)
 			*VEC_PUSH(setup->findings) = (struct finding){

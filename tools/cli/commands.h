@@ -21,6 +21,7 @@
 	X(slice) \
 	X(export) \
 	X(symbolize) \
+	X(doctor) \
 	/* the end */
 /* clang-format on */
 

@@ -4,30 +4,16 @@
 #include <strings.h>
 
 #include "commands.h"
+#include "threshold.h"
 #include "verdicts.h"
 
 #define SHOWN_IN_FULL 5 /* and never a note or an effect, which get a headline */
-
-struct threshold {
-	bool given;
-	enum severity severity;
-};
 
 struct options {
 	struct reading reading;
 	struct threshold fail_on;
 	bool all;
 };
-
-static const char *parse_level(const char *text, void *out)
-{
-	for (enum severity severity = SEVERITY_INFO; severity <= SEVERITY_CRITICAL; severity++)
-		if (strcasecmp(text, severity_name(severity)) == 0) {
-			*(struct threshold *)out = (struct threshold){true, severity};
-			return NULL;
-		}
-	return "info, warning or critical";
-}
 
 static void print_place(const struct reading *reading, const struct flag *flag)
 {
@@ -217,7 +203,7 @@ static int run(int argc, char **argv)
 #define AT(member) offsetof(struct options, member)
 
 static const struct cli_option option_table[] = {
-	{"fail-on", 0, "LEVEL", parse_level, AT(fail_on),
+	{"fail-on", 0, "LEVEL", cli_parse_level, AT(fail_on),
 	 "exit 1 on a finding of this level or worse:\ninfo, warning or critical"},
 	{"all", .offset = AT(all), .help = "give every finding in full"},
 	{.group = reading_options, .offset = AT(reading)},

@@ -1,5 +1,6 @@
 cli_sources = files(
   'analyze.c',
+  'doctor.c',
   'event_line.c',
   'events.c',
   'export.c',
@@ -15,6 +16,7 @@ cli_sources = files(
   'messages.c',
   'options.c',
   'output.c',
+  'plant.c',
   'pointing.c',
   'rank.c',
   'rank_window.c',
@@ -50,5 +52,6 @@ xtc_tail_exe = executable(
   cli_sources,
   include_directories: src_inc,
   dependencies: cli_deps,
+  link_args: cc.get_supported_link_arguments('-Wl,--export-dynamic-symbol=xtc_doctor_*'),
   install: true,
 )

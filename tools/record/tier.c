@@ -6,6 +6,13 @@
 #include "analysis/sampling.h"
 #include "xtc_tail_hooks.h"
 
+static bool silent;
+
+void tier_silence(void)
+{
+	silent = true;
+}
+
 static const char *note(const struct xt_view *view, const char *key, char value[XT_NAME_BYTES + 1])
 {
 	for (size_t i = 0; i < XT_MAX_NOTES; i++) {
@@ -36,7 +43,7 @@ bool tier_announce(const struct xt_view *view)
 
 	struct sampling_words words = sampling_describe(
 		on_cpu, note(view, "cpu.profile.frequency_hz", values[2]), off_cpu);
-	if (*words.text && strcmp(words.text, said.text) != 0)
+	if (!silent && *words.text && strcmp(words.text, said.text) != 0)
 		fprintf(stderr, "xtc-tail: sampling %s\n", (said = words).text);
 	return true;
 }

@@ -7,4 +7,6 @@
 /* One line on stderr, unless it would repeat the last. False if the process has not chosen yet. */
 bool tier_announce(const struct xt_view *view);
 
+void tier_silence(void);
+
 #endif

@@ -1,0 +1,12 @@
+/* The program that `xtc-tail doctor` records: this command again, with PLANT_VARIABLE set. */
+#ifndef XT_CLI_PLANT_H
+#define XT_CLI_PLANT_H
+
+#define PLANT_VARIABLE "XTC_TAIL_DOCTOR_PLANT"
+#define PLANT_NS 200000000
+
+/* They are in the dynamic symbols, so that a stripped command still has their names. */
+void xtc_doctor_spin(void);
+void xtc_doctor_block(void);
+
+#endif
