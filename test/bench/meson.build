@@ -44,6 +44,14 @@ benchmark(
     dependencies: [xtc_tail_dep, threads_dep],
   ),
   timeout: 120,
+# It borrows the tests' stores, so it needs the Python that has pytest.
+benchmark(
+  'ship',
+  find_program('/usr/bin/python3', 'python3'),
+  args: files('ship.py'),
+  depends: [xtc_tail_exe, spiller],
+  env: test_env,
+  timeout: 300,
   verbose: true,
 )
 

@@ -39,11 +39,10 @@ def test_1000_segments_from_50_writers_outlive_kills_of_store_and_shipper(tmp_pa
     spool.mkdir()
 
     def feed(start, end):
-        """Returns with some of them delivered, so that a kill comes in mid-delivery."""
+        """Returns with most of them delivered, so that a kill comes in mid-delivery."""
         for path in paths[start:end]:
             os.link(path, spool / path.name)
-        backlog = len(os.listdir(spool))
-        wait_for(lambda: len(os.listdir(spool)) <= max(backlog - 20, 0))
+        wait_for(lambda: len(os.listdir(spool)) <= 100, 300)
 
     def start():
         return Shipper(spool, "--to", "s3://traces/fleet", env=minio.env)

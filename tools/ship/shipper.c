@@ -22,7 +22,7 @@
 			      */
 #define IDLE_NS (10000 * MS) /* for what inotify cannot see, such as another host's writes */
 #define SCAN_SHARE 10        /* listing a large spool takes at most a tenth of the time */
-#define WATCHED (IN_MOVED_TO | IN_CLOSE_WRITE | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF)
+#define WATCHED (IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF)
 
 struct loop {
 	struct shipper *shipper;
