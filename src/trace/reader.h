@@ -170,6 +170,7 @@ struct model {
 
 struct trace {
 	struct trace_options options;
+	struct trace_store *store; /* or NULL */
 	char *const *paths;
 	size_t path_count;
 	struct trace_inputs inputs;

@@ -14,7 +14,7 @@ struct listing {
 
 bool remote_claims(const struct trace *trace, const char *path)
 {
-	return trace->options.store && trace->options.store->claims(path);
+	return trace->store && trace->store->claims(path);
 }
 
 /* An object under two of the paths is read once. */
@@ -34,7 +34,7 @@ static void take_object(void *self, const struct trace_object *object)
 
 bool remote_find(struct trace *trace)
 {
-	struct trace_store *store = trace->options.store;
+	struct trace_store *store = trace->store;
 	struct listing listing = {trace};
 	const char *error = NULL;
 
@@ -56,7 +56,7 @@ static uint64_t bytes_for(const struct file *file, size_t head_bytes)
 
 static bool expect(struct trace *trace, const struct file *file, size_t head_bytes)
 {
-	struct trace_store *store = trace->options.store;
+	struct trace_store *store = trace->store;
 
 	return file->object.url && !trace->store_failed &&
 	       store->expect(store, &file->object, bytes_for(file, head_bytes));
@@ -89,7 +89,7 @@ void remote_expect_sources(struct trace *trace, const struct trace_process *proc
 /* An answer from part of a fleet must not pass for the whole: a store that fails ends the read. */
 static int fetch(struct trace *trace, struct file *file, uint64_t bytes, struct input *input)
 {
-	struct trace_store *store = trace->options.store;
+	struct trace_store *store = trace->store;
 	struct trace_store_error error;
 
 	if (trace->store_failed)

@@ -16,6 +16,7 @@ struct trace *trace_open(char *const *paths, size_t count, const struct trace_op
 	trace->paths = paths;
 	trace->path_count = count;
 	trace->options = *options;
+	trace->store = options->new_store ? options->new_store(options->endpoint_url) : NULL;
 	trace->options.max_segment_bytes =
 		options->max_segment_bytes ? trace_min(options->max_segment_bytes, addressable)
 					   : TRACE_DEFAULT_MAX_SEGMENT_BYTES;
@@ -46,8 +47,8 @@ void trace_close(struct trace *trace)
 		return;
 	drop_listeners(trace);
 	drop_model(trace);
-	if (trace->options.store)
-		trace->options.store->destroy(trace->options.store);
+	if (trace->store)
+		trace->store->destroy(trace->store);
 	catalog_free(trace);
 	interner_free(&trace->strings);
 	interner_free(&trace->frames);

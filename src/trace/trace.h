@@ -260,7 +260,9 @@ struct trace_options {
 	uint64_t sample_files;      /* only so many files, evenly spaced; 0 for all */
 	uint64_t max_segment_bytes; /* 0 for the default */
 	struct trace_selection selection;
-	struct trace_store *store; /* for the paths that it claims; trace_close() destroys it */
+	/* Makes each trace's own store, for the paths that it claims. May be NULL. */
+	struct trace_store *(*new_store)(const char *endpoint_url);
+	const char *endpoint_url;
 	/* After each segment is loaded. */
 	void (*progress)(size_t done, size_t total);
 };

@@ -172,6 +172,14 @@ def test_passing_faults_do_not_change_the_answer(mock, three):
     assert xtc_tail_json("analyze", "s3://b/p", "s3://b", env=mock.env) == three
 
 
+@pytest.mark.parametrize("argv", [
+    ["events"], ["strands"], ["export", "--format", "csv", "-o", "-"],
+])
+def test_other_analyses_read_the_store_as_they_do_the_disk(tmp_path, mock, three, argv):
+    local = xtc_tail(*argv, tmp_path).stdout.replace(str(tmp_path), "s3://b/p")
+    assert xtc_tail(*argv, "s3://b/p", env=mock.env).stdout == local != ""
+
+
 @pytest.mark.parametrize("good_requests", [0, 2, 5])
 def test_a_store_that_fails_midway_gives_no_answer(mock, three, good_requests):
     mock.plan(*[None] * good_requests, *[403] * 20)

@@ -252,6 +252,16 @@ def test_another_user_in_the_writers_group_ships_and_salvages():
         run(command, "ship", spool, "--to", out, "--once", **sidecar)
         assert polls(out) == 87 and names(spool) == []
 
+        sticky = top / "shm"
+        sticky.mkdir()
+        sticky.chmod(0o1777)
+        with hold(sticky, spiller, **writer) as held:
+            held.kill()
+        for expected in "Shipped 1 ", "Shipped 0 ":
+            assert expected in run(command, "ship", spool, "--to", out, "--once", "--shm", sticky,
+                                   **sidecar).stdout
+        assert polls(out) == 164 and [path.stat().st_size for path in sticky.iterdir()] == [0]
+
         run(spiller, spool, 1, 10, **writer)
         done = run(command, "ship", spool, "--to", out, "--once", status=2, **sidecar)
         assert "XTC_TAIL_MODE=0660" in done.stderr and len(contents(spool)) == 1

@@ -183,6 +183,15 @@ def test_no_secret_reaches_the_log(tmp_path, spool, mock):
     assert http["X-Api-Key"] == "hunter4" and s3["x-amz-security-token"] == "hunter5"
 
 
+@pytest.mark.parametrize("text, message", [
+    ("", "holds no header"), ("A: b\nBearer hunter2\n", "line 2 is not 'Name: value'"),
+])
+def test_a_bad_headers_file_is_named(tmp_path, spool, mock, text, message):
+    (tmp_path / "headers").write_text(text)
+    log = ship(spool, mock, "--headers", tmp_path / "headers", to=mock.url, status=2).stderr
+    assert message in log and "hunter2" not in log
+
+
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_https_checks_the_certificate(tmp_path, spool):
     certificate, key = tmp_path / "certificate", tmp_path / "key"

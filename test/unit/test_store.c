@@ -113,6 +113,7 @@ static const struct {
 	{"[default]\n\nhunter2\n", "X", "", "line 3 is not NAME = VALUE"},
 	{"[default]\naws_access_key_id = ID\n", "X", "", "no secret access key"},
 	{"[default]\n" KEYS "role_arn = x\n", "X", "", "uses role_arn, which is not supported"},
+	{"[default]\n" KEYS "aws_access_key_id = \xef\xbc\xa1\n", "X", "", "not ASCII"},
 	{"[default]\n" KEYS, "AWS_PROFILE", "typo", "there is no profile 'typo'"},
 	{"[default]\n" KEYS, "AWS_SECRET_ACCESS_KEY", "hunter2", "no access key id"},
 	{"[default]\n" KEYS, "AWS_REGION", "example.com/", "the region should be"},

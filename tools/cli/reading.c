@@ -24,7 +24,7 @@ const struct cli_option reading_options[] = {
 	 "only segments that end after: RFC 3339, or 2h (ago)"},
 	{"until", 0, "TIME", cli_parse_moment, AT(options.selection.until_unix_ns),
 	 "only segments that begin before"},
-	{"endpoint-url", 0, "URL", cli_parse_text, AT(endpoint_url),
+	{"endpoint-url", 0, "URL", cli_parse_text, AT(options.endpoint_url),
 	 "the server of s3:// paths, if it is not AWS"},
 	{"sample", 0, "N", cli_parse_count, AT(options.sample_files),
 	 "read only N of the files, evenly spaced"},
@@ -68,7 +68,7 @@ void reading_open(struct reading *reading, const struct cli_command *command,
 	const struct trace_selection *wanted = &reading->options.selection;
 	if (wanted->until_unix_ns && wanted->since_unix_ns > wanted->until_unix_ns)
 		cli_exit(cli_usage_error(command, "--since is later than --until"));
-	reading->options.store = fleet_new(reading->endpoint_url);
+	reading->options.new_store = fleet_new;
 	reading->paths = paths;
 	reading->trace = trace_open(paths.items, paths.count, &reading->options);
 }
@@ -127,7 +127,7 @@ void reading_print_command(const struct reading *reading, const char *command,
 		fputs(reading->paths.items[i][0] == '-' ? " ./" : " ", stdout);
 		text_write_shell_word(stdout, reading->paths.items[i]);
 	}
-	print_option("endpoint-url", reading->endpoint_url);
+	print_option("endpoint-url", reading->options.endpoint_url);
 	print_option("service", reading->options.selection.service);
 	print_option("host", reading->options.selection.host);
 	print_moment("since", reading->options.selection.since_unix_ns);

@@ -9,7 +9,6 @@
 struct reading {
 	struct trace_options options;
 	bool json;
-	const char *endpoint_url;
 	bool streams; /* results are printed during the read, so progress would get in their way */
 
 	struct cli_operands paths;

@@ -2,9 +2,12 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "../salvage/salvage.h"
 #include "../store/str.h"
@@ -21,6 +24,7 @@ void arenas_begin(struct arenas *arenas)
 
 void arenas_free(struct arenas *arenas)
 {
+	map_free(&arenas->spent);
 	map_free(&arenas->reported);
 	map_free(&arenas->reported_before);
 }
@@ -35,12 +39,41 @@ static bool is_news(struct arenas *arenas, const char *name)
 	return news;
 }
 
+/*
+ * A sticky directory such as /dev/shm keeps us from removing another user's file. Emptying it frees
+ * its memory, and keeps it from being salvaged at every pass.
+ */
+static void empty(struct arenas *arenas, int dir_fd, const char *name)
+{
+	int fd = openat(dir_fd, name, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd >= 0)
+		close(fd);
+	else
+		MAP_GET(&arenas->spent, hash_bytes(0, name, strlen(name)), bool);
+}
+
+static bool has_size(int dir_fd, const char *name)
+{
+	struct stat status;
+
+	return fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && status.st_size;
+}
+
 static void salvage_one(struct arenas *arenas, const char *path, int dir_fd, const char *name,
 			int spool_fd)
 {
 	struct salvage_result result;
-	enum salvage_outcome outcome = salvage_arena(dir_fd, name, spool_fd, &result);
 
+	if (map_find(&arenas->spent, hash_bytes(0, name, strlen(name))))
+		return;
+	enum salvage_outcome outcome = salvage_arena(dir_fd, name, spool_fd, &result);
+	if (outcome == SALVAGE_FAILED && *result.name) {
+		empty(arenas, dir_fd, name);
+		outcome = SALVAGE_WRITTEN;
+	} else if (outcome == SALVAGE_FAILED && !has_size(dir_fd, name)) {
+		return;
+	}
 	arenas->alive += outcome == SALVAGE_ALIVE;
 	arenas->failed += outcome == SALVAGE_FAILED;
 	arenas->salvaged += outcome == SALVAGE_WRITTEN;

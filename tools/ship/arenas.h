@@ -8,6 +8,7 @@ struct arenas {
 	size_t salvaged;      /* ever */
 	size_t alive, failed; /* since arenas_begin() */
 	struct map reported, reported_before;
+	struct map spent; /* salvaged, but neither removed nor emptied */
 };
 
 void arenas_begin(struct arenas *arenas);

@@ -52,6 +52,8 @@ static bool read_headers(struct destination *destination, struct failure *failur
 		return fail(failure, FAILURE_SETUP, "%s: line %zu is not 'Name: value'", path,
 			    number);
 	}
+	if (path && !headers)
+		return fail(failure, FAILURE_SETUP, "%s holds no header", path);
 	if (!headers || !strcasestr(headers, "content-type: "))
 		str_append(&headers, CONTENT_TYPE);
 	free(destination->headers);

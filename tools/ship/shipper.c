@@ -18,11 +18,13 @@
 #define ONCE_TRIES 6
 #define SUSPECT_FAILURES 3 /* then the fault may be the file's */
 #define SOON_NS (500 * MS)
-#define SLICE_NS (5000 * MS) /* a backlog is listed again so often, so that incidents overtake it  \
+#define SLICE_NS                                                                                   \
+	(5000 * MS)          /* a backlog is listed again so often, so that incidents overtake it  \
 			      */
 #define IDLE_NS (10000 * MS) /* for what inotify cannot see, such as another host's writes */
 #define SCAN_SHARE 10        /* listing a large spool takes at most a tenth of the time */
-#define WATCHED (IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF)
+#define WATCHED                                                                                    \
+	(IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF)
 
 struct loop {
 	struct shipper *shipper;

@@ -241,6 +241,13 @@ static bool read_files(struct aws *aws, struct search *search, struct failure *f
 	return good;
 }
 
+static bool is_ascii(const char *text)
+{
+	while (*text && isascii((unsigned char)*text))
+		text++;
+	return !*text;
+}
+
 /* These go into headers and host names. */
 static bool check(struct aws *aws, struct failure *failure)
 {
@@ -250,6 +257,10 @@ static bool check(struct aws *aws, struct failure *failure)
 		if (*slot(aws, setting) && str_has_control(*slot(aws, setting)))
 			return fail(failure, FAILURE_SETUP, "%s holds a control character",
 				    setting->key);
+	if (!is_ascii(aws->key_id) || (aws->token && !is_ascii(aws->token)))
+		return fail(
+			failure, FAILURE_SETUP,
+			"the access key id or session token holds a character that is not ASCII");
 	for (const char *at = aws->region; *at; at++)
 		if (!isalnum((unsigned char)*at) && *at != '-' && *at != '_')
 			return fail(failure, FAILURE_SETUP,
