@@ -44,6 +44,9 @@ benchmark(
     dependencies: [xtc_tail_dep, threads_dep],
   ),
   timeout: 120,
+  verbose: true,
+)
+
 # It borrows the tests' stores, so it needs the Python that has pytest.
 benchmark(
   'ship',

@@ -203,6 +203,37 @@ def test_a_file_that_is_written_in_place_is_waited_for(spool, out):
     assert writer.data in delivered(out)
 
 
+def sampled(program, padding=0):
+    """A segment with one sample, in the main() of `program`, and no symbols."""
+    address = int(re.search(r"(\w+) T main$", run("nm", SPILLER).stdout, re.M)[1], 16)
+    build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", SPILLER).stdout)[1]
+    writer = Writer().identify(1).string(0, bytes(padding)).poll(0, 1, task=1)
+    writer.event("XtcMappingEvent", 1, start=0, end=1 << 24, bias=0, path=str(program),
+                 build_id=build_id)
+    writer.event("CpuSampleEvent", 0.5, worker_id=0, tid=1, source=0, callchain=[address])
+    return writer.header().event("SegmentMetadataEvent", 1, entries={"segment.complete": "true"})
+
+
+def test_stacks_get_files_and_lines_where_the_binary_is_found(tmp_path, spool):
+    original = sampled("/gone/spiller").save(spool / "a.d9").read_bytes()
+    log = ship(spool, tmp_path / "without", "--keep").stderr
+    if "built without libdw" in log:
+        pytest.skip("built without libdw")
+    assert "not using /gone/spiller" in log and len(delivered(tmp_path / "without")) == 1
+    ship(spool, tmp_path / "off", "--keep", "--debug-dir", SPILLER.parent, "--no-symbolize")
+    assert delivered(tmp_path / "off") == [original]
+    ship(spool, tmp_path / "with", "--debug-dir", SPILLER.parent)
+    events = xtc_tail("events", tmp_path / "with").stdout
+    assert "callchain=[main]" in events and b"spiller.c" in delivered(tmp_path / "with")[0]
+    assert names(tmp_path / "with") == names(tmp_path / "off")
+
+
+def test_a_segment_too_large_to_symbolize_goes_as_it_is(spool, out):
+    original = sampled(SPILLER, padding=33 << 20).save(spool / "a.d9").read_bytes()
+    assert "without files and lines" in ship(spool, out).stderr
+    assert delivered(out) == [original]
+
+
 def hold(shm, program=SPILLER, **options):
     writer = subprocess.Popen([program, shm, "0", "77", "hold"], stdout=subprocess.PIPE,
                               env=clean_env(XTC_TAIL_SHM=shm, XTC_TAIL_MODE="0660"), **options)

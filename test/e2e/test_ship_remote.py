@@ -81,6 +81,12 @@ def test_a_segment_too_large_for_the_store_is_set_aside(spool, mock):
     assert len(mock.objects) == 2 and [path.suffix for path in spool.iterdir()] == [".refused"]
 
 
+def test_a_large_segment_leaves_no_temporary_file(spool, mock):
+    original = segment().string(0, bytes(33 << 20)).save(spool / "a.d9").read_bytes()
+    ship(spool, mock)
+    assert mock.segments() == [original] and os.listdir(spool) == []
+
+
 def test_a_segment_that_always_fails_does_not_hold_up_the_rest(spool, mock):
     segment(service="cursed", reason="crash").save(spool / "a.d9")
     spill(spool, 10)

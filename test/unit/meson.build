@@ -15,7 +15,8 @@ if with_tools
     'library': [xtc_tail_trace_dep, declare_dependency(sources: '../../src/dial9/encode.c')],
   }
   unit_tests += {'salvage': salvage_dep}
-  unit_tests += {'store': [store_dep, declare_dependency(sources: '../../tools/cli/text.c')]}
+  cli_text_dep = declare_dependency(sources: '../../tools/cli/text.c')
+  unit_tests += {'parcel': [ship_dep, cli_text_dep], 'store': [store_dep, cli_text_dep]}
 endif
 
 foreach name, deps : unit_tests

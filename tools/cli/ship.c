@@ -9,6 +9,7 @@
 #include "../ship/stop.h"
 #include "commands.h"
 #include "record/parse.h"
+#include "symbolizing.h"
 #include "text.h"
 
 #define DEFAULT_GRACE_NS 5000000000U
@@ -18,6 +19,8 @@ struct ship_options {
 	struct destination_options destination;
 	struct shipper_options shipper;
 	uint64_t grace_ns;
+	char *debug_dirs;
+	bool no_symbolize;
 };
 
 static const char *parse_layout(const char *text, void *out)
@@ -69,6 +72,10 @@ static const struct cli_option options[] = {
 	{"layout", 0, "NAME", parse_layout, AT(destination.layout),
 	 "v1 (dial9's keys, the default), v0 (its keys before\n0.5) or flat (for its directory "
 	 "tools)"},
+	{"debug-dir", 0, "DIR", cli_parse_debug_dir, AT(debug_dirs),
+	 "also look here for binaries; may be repeated"},
+	{"no-symbolize", .offset = AT(no_symbolize),
+	 .help = "send segments with the symbols that they have"},
 	{"endpoint-url", 0, "URL", cli_parse_text, AT(destination.endpoint_url),
 	 "the S3 server, if it is not AWS"},
 	{"headers", 0, "FILE", cli_parse_text, AT(destination.headers_file),
@@ -154,12 +161,17 @@ static int run(int argc, char **argv)
 
 	struct shipper shipper = {given.shipper, {dirs.items[0], .fd = -1}};
 	int status = CLI_ERROR;
+	if (!given.no_symbolize)
+		shipper.symbolizer = symbolizer_new(&(struct symbolize_options){
+			given.debug_dirs, .refused = cli_warn_binary_refused});
 	if (open_spool(&shipper.spool, given.shipper.keep))
 		status =
 			destination_open(&shipper.destination, &given.destination, &shipper.failure)
 				? ship(&shipper)
 				: cli_error("%s", shipper.failure.text);
 	destination_close(&shipper.destination);
+	symbolizer_free(shipper.symbolizer);
+	free(given.debug_dirs);
 	arenas_free(&shipper.arenas);
 	spool_close(&shipper.spool);
 	return status;

@@ -8,7 +8,7 @@
 #include "json.h"
 #include "output.h"
 #include "spill/file.h"
-#include "symbolize/symbolize.h"
+#include "symbolizing.h"
 #include "trace/input.h"
 
 struct job {
@@ -26,7 +26,7 @@ struct job {
 	uint64_t written, failed;
 };
 
-static const char *parse_debug_dir(const char *text, void *out)
+const char *cli_parse_debug_dir(const char *text, void *out)
 {
 	char **dirs = out, *joined;
 	struct stat status;
@@ -51,7 +51,7 @@ static const char *parse_file(const char *text, void *out)
 static const struct cli_option options[] = {
 	{"output", 'o', "DIR", cli_parse_text, offsetof(struct job, dir),
 	 "where the .bin.gz files go"},
-	{"debug-dir", 0, "DIR", parse_debug_dir, offsetof(struct job, debug_dirs),
+	{"debug-dir", 0, "DIR", cli_parse_debug_dir, offsetof(struct job, debug_dirs),
 	 "also look here for binaries and debug files; may be repeated"},
 	{"perf-map", 0, "FILE", parse_file, offsetof(struct job, perf_map),
 	 "names for generated code (default: /tmp/perf-PID.map)"},
@@ -61,7 +61,7 @@ static const struct cli_option options[] = {
 	{0},
 };
 
-static void warn_refused(const char *path, const char *why)
+void cli_warn_binary_refused(const char *path, const char *why)
 {
 	cli_warn("not using %s: %s; --debug-dir can say where a copy is", path, why);
 }
@@ -207,8 +207,8 @@ static int run(int argc, char **argv)
 				job.dir ? "give a trace file or a directory"
 					: "give the directory to write to, with -o");
 	} else if (prepare(&job)) {
-		job.symbolizer = symbolizer_new(
-			&(struct symbolize_options){job.debug_dirs, job.perf_map, warn_refused});
+		job.symbolizer = symbolizer_new(&(struct symbolize_options){
+			job.debug_dirs, job.perf_map, cli_warn_binary_refused});
 		take_paths(&job);
 		if (!job.written && !job.failed)
 			cli_error("found no trace to symbolize");

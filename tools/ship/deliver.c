@@ -52,9 +52,19 @@ static void retire(struct shipper *shipper, struct spool_file *file)
 		spool_mark(&shipper->spool, file);
 }
 
-static void count_shipped(struct shipper *shipper, const struct spool_file *file,
-			  const struct parcel *parcel, uint64_t stored_bytes)
+static bool send_parcel(struct shipper *shipper, const struct spool_file *file,
+			struct parcel *parcel)
 {
+	bool symbolized = !shipper->symbolizer || parcel_symbolize(parcel, shipper->symbolizer);
+	uint64_t stored_bytes = 0;
+
+	if (!destination_deliver(&shipper->destination, parcel, shipper->spool.fd, &stored_bytes,
+				 &shipper->failure))
+		return false;
+	if (!symbolized)
+		cli_warn("%s went without files and lines, being above %u MiB; 'xtc-tail "
+			 "symbolize' adds them",
+			 file->name, PARCEL_MAX_SYMBOLIZED_BYTES >> 20);
 	shipper->shipped++;
 	shipper->raw_bytes += parcel->size;
 	shipper->stored_bytes += stored_bytes;
@@ -63,6 +73,7 @@ static void count_shipped(struct shipper *shipper, const struct spool_file *file
 		cli_note("%s -> %s", file->name, key);
 		free(key);
 	}
+	return true;
 }
 
 static enum delivery deliver_open(struct shipper *shipper, struct spool_file *file,
@@ -71,7 +82,6 @@ static enum delivery deliver_open(struct shipper *shipper, struct spool_file *fi
 	bool whole = parcel_examine(parcel);
 	bool settled =
 		shipper->options.once || xt_clock_ns(CLOCK_MONOTONIC) - file->seen_ns >= SETTLE_NS;
-	uint64_t stored_bytes = 0;
 
 	if (!parcel_unchanged(parcel, fd) || parcel->size != file->bytes ||
 	    (!parcel->sealed && !settled))
@@ -81,13 +91,10 @@ static enum delivery deliver_open(struct shipper *shipper, struct spool_file *fi
 				       : blocked(shipper, file, ENOMEM);
 	if (shipper->options.keep && destination_holds(&shipper->destination, parcel))
 		shipper->already++;
-	else if (destination_deliver(&shipper->destination, parcel, shipper->spool.fd,
-				     &stored_bytes, &shipper->failure))
-		count_shipped(shipper, file, parcel, stored_bytes);
-	else if (shipper->failure.kind == FAILURE_OBJECT)
-		return set_aside(shipper, file, SPOOL_REFUSED, shipper->failure.text);
-	else
-		return DELIVERY_FAILED;
+	else if (!send_parcel(shipper, file, parcel))
+		return shipper->failure.kind == FAILURE_OBJECT
+			       ? set_aside(shipper, file, SPOOL_REFUSED, shipper->failure.text)
+			       : DELIVERY_FAILED;
 	if (!parcel_unchanged(parcel, fd))
 		return DELIVERY_LATER;
 	retire(shipper, file);

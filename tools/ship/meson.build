@@ -10,6 +10,6 @@ ship_dep = declare_dependency(
     'spool.c',
     'stop.c',
     include_directories: include_directories('../cli'),
-    dependencies: [salvage_dep, store_dep, trace_dep, zlib_dep],
+    dependencies: [salvage_dep, store_dep, symbolize_dep, trace_dep, zlib_dep],
   ),
 )

@@ -64,6 +64,7 @@ bool parcel_open(struct parcel *parcel, int fd)
 
 void parcel_close(struct parcel *parcel)
 {
+	free(parcel->better);
 	mapped_bytes = 0;
 	if (parcel->size)
 		munmap((void *)parcel->bytes, parcel->size);
@@ -88,7 +89,7 @@ static void release_pages(const struct parcel *parcel)
 struct facts {
 	struct d9_text service, host, boot_id, reason, number, complete;
 	uint64_t first_ns, last_ns, wall_offset_ns;
-	bool has_events, synced;
+	bool has_events, has_stacks, synced;
 };
 
 static struct d9_value field(const struct d9_decoder *decoder, const struct d9_event *event,
@@ -131,6 +132,9 @@ static void take_event(struct facts *facts, const struct d9_decoder *decoder,
 		       const struct d9_event *event)
 {
 	facts->has_events = true;
+	for (size_t i = 0; !event->schema->user && i < event->schema->field_count; i++)
+		facts->has_stacks |= d9_is_stack(event->schema->types[i]);
+	event->schema->user = facts; /* it has been looked at */
 	if (d9_text_is(event->schema->name, "SegmentMetadataEvent")) {
 		take_metadata(facts, decoder, event); /* its time was once the wall clock's */
 		return;
@@ -201,6 +205,7 @@ static void name_it(struct parcel *parcel, const struct facts *facts)
 			: (uint64_t)parcel->status.st_mtime,
 		index_of(facts->number, (uint32_t)checksum),
 	};
+	parcel->has_stacks = facts->has_stacks;
 	parcel->sealed = facts->complete.bytes > 0;
 }
 
@@ -235,6 +240,20 @@ bool parcel_examine(struct parcel *parcel)
 	return status == D9_END && facts.has_events;
 }
 
+bool parcel_symbolize(struct parcel *parcel, struct symbolizer *symbolizer)
+{
+	struct symbolize_counts counts = {0};
+
+	if (!parcel->has_stacks)
+		return true;
+	if (parcel->size > PARCEL_MAX_SYMBOLIZED_BYTES)
+		return false;
+	parcel->better = symbolize_segment(symbolizer, parcel->bytes, parcel->size,
+					   &parcel->better_size, &counts);
+	release_pages(parcel);
+	return true;
+}
+
 static bool deflate_to(int fd, z_stream *zlib, const uint8_t *bytes, size_t size, int flush)
 {
 	static uint8_t packed[256 << 10];
@@ -253,6 +272,8 @@ static bool deflate_to(int fd, z_stream *zlib, const uint8_t *bytes, size_t size
 
 bool parcel_compress(const struct parcel *parcel, int to_fd, struct failure *failure)
 {
+	const uint8_t *bytes = parcel->better ? parcel->better : parcel->bytes;
+	size_t size = parcel->better ? parcel->better_size : parcel->size;
 	z_stream zlib = {0};
 	bool written = true;
 	size_t at = 0;
@@ -260,9 +281,9 @@ bool parcel_compress(const struct parcel *parcel, int to_fd, struct failure *fai
 	if (deflateInit2(&zlib, GZIP_LEVEL, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) !=
 	    Z_OK)
 		return fail(failure, FAILURE_PASSING, "out of memory");
-	for (; written && at < parcel->size && !stop_now(); at += STEP_BYTES) {
-		written = deflate_to(to_fd, &zlib, parcel->bytes + at,
-				     trace_min(STEP_BYTES, parcel->size - at), Z_NO_FLUSH);
+	for (; written && at < size && !stop_now(); at += STEP_BYTES) {
+		written = deflate_to(to_fd, &zlib, bytes + at, trace_min(STEP_BYTES, size - at),
+				     Z_NO_FLUSH);
 		release_pages(parcel);
 	}
 	written = written && deflate_to(to_fd, &zlib, NULL, 0, Z_FINISH);
@@ -272,5 +293,5 @@ bool parcel_compress(const struct parcel *parcel, int to_fd, struct failure *fai
 		return fail(failure, FAILURE_PASSING, "cannot write: %s", strerror(error));
 	if (faulted)
 		return fail(failure, FAILURE_PASSING, "the file shrank or could not be read");
-	return at >= parcel->size || fail(failure, FAILURE_STOPPED, "stopped");
+	return at >= size || fail(failure, FAILURE_STOPPED, "stopped");
 }

@@ -7,6 +7,9 @@
 
 #include "../store/failure.h"
 #include "../store/key.h"
+#include "../symbolize/symbolize.h"
+
+#define PARCEL_MAX_SYMBOLIZED_BYTES (32U << 20) /* it is then in memory twice */
 
 struct parcel {
 	struct stat status;
@@ -16,7 +19,12 @@ struct parcel {
 	/* Set by parcel_examine(). */
 	struct key key;
 	bool sealed; /* it has the segment.complete that a writer adds last */
+	bool has_stacks;
 	char damage[128];
+
+	/* Set by parcel_symbolize(): what is sent in place of `bytes`, or NULL. */
+	uint8_t *better;
+	size_t better_size;
 };
 
 /* Maps the file. False with errno. Only one parcel may be open. */
@@ -26,6 +34,9 @@ void parcel_close(struct parcel *parcel);
 /* Decodes all of it. False if it is not a whole trace: `damage` says why, or is "" without memory.
  */
 bool parcel_examine(struct parcel *parcel);
+
+/* Returns false if it has stacks but is too large. Its key stays that of the original. */
+bool parcel_symbolize(struct parcel *parcel, struct symbolizer *symbolizer);
 
 /* Writes it as one gzip member. The same bytes give the same result. */
 bool parcel_compress(const struct parcel *parcel, int to_fd, struct failure *failure);

@@ -17,6 +17,7 @@ struct shipper {
 	struct spool spool;
 	struct destination destination;
 	struct arenas arenas;
+	struct symbolizer *symbolizer; /* NULL for none */
 
 	size_t shipped, already, set_aside, dropped;
 	uint64_t raw_bytes, stored_bytes;

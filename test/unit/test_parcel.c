@@ -1,0 +1,36 @@
+/* A segment that changes under the shipper. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "../../tools/ship/parcel.h"
+#include "unit.h"
+#include "xtc_tail.h"
+
+START_TEST(a_file_that_shrinks_is_neither_a_crash_nor_sent)
+{
+	FILE *file = tmpfile(), *packed = tmpfile();
+	struct failure failure;
+	struct parcel parcel;
+
+	ck_assert(file && packed);
+	xtc_tail_enable(XTC_TAIL_APP);
+	for (unsigned i = 0; i < 20000; i++)
+		xtc_tail_app(1, i);
+	ck_assert_int_eq(xtc_tail_dump_dial9(fileno(file)), XTC_OK);
+	ck_assert(parcel_open(&parcel, fileno(file)) && parcel_examine(&parcel));
+	ck_assert(parcel_unchanged(&parcel, fileno(file)));
+
+	ck_assert_int_eq(ftruncate(fileno(file), 100), 0);
+	ck_assert(!parcel_compress(&parcel, fileno(packed), &failure));
+	ck_assert_str_eq(failure.text, "the file shrank or could not be read");
+	ck_assert(!parcel_unchanged(&parcel, fileno(file)));
+	parcel_close(&parcel);
+	fclose(file);
+	fclose(packed);
+}
+END_TEST
+
+void unit_add_tests(TCase *tests)
+{
+	tcase_add_test(tests, a_file_that_shrinks_is_neither_a_crash_nor_sent);
+}
