@@ -31,7 +31,7 @@ extern XTC_API unsigned xtc_tail_gate;
 #define xtc_tail_on(sources)                                                                       \
 	__builtin_expect((__atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED) & (sources)) != 0, 0)
 
-#define XTC_TAIL_IF_(source, call) (xtc_tail_on(source) ? call : (void)0)
+#define XTC_TAIL_IF_(source, call) (xtc_tail_on(source) ? (call) : (void)0)
 
 /*
  * Workers. A thread becomes a worker when it first parks, unparks or runs a task, and parks for

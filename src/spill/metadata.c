@@ -65,7 +65,7 @@ static uint16_t runtime_of(const struct xt_view *view, uint32_t index, uint32_t 
 
 static void find_runtimes(struct map *map)
 {
-	uint32_t worker;
+	uint32_t worker = 0;
 
 	for (uint32_t ring = 0; ring < map->e->rings && map->runtime_count < MAX_RUNTIMES; ring++) {
 		uint16_t runtime = runtime_of(map->e->view, ring, &worker);
@@ -82,7 +82,7 @@ static void put_runtime(struct map *map, uint16_t runtime)
 {
 	struct xt_encoder *e = map->e;
 	struct xt_text text = XT_TEXT(e->text);
-	uint32_t worker;
+	uint32_t worker = 0;
 
 	xt_text_add(&text, "runtime.");
 	xt_view_text(e->view, runtime, &text);

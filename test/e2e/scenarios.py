@@ -34,7 +34,8 @@ class Recording:
 
     def events(self, *names):
         """Every event, or those whose name begins with one of `names`."""
-        lines = xtc_tail("events", self.path, "--json").stdout.splitlines()
+        only = ["--name", names[0]] if len(names) == 1 else []
+        lines = xtc_tail("events", self.path, "--json", *only).stdout.splitlines()
         return [event for event in map(json.loads, lines) if event["name"].startswith(names or "")]
 
     def fields(self, *names):
@@ -56,7 +57,8 @@ def play(program, scenario, where, wrapper=(), **options):
     """Run a scenario in `where`, with `where`/trace as its directory."""
     trace = where / "trace"
     trace.mkdir(exist_ok=True)
-    return Recording(trace, run(*wrapper, PROGRAMS / program, scenario, trace, cwd=where, **options))
+    done = run(*wrapper, PROGRAMS / program, scenario, trace, cwd=where, **options)
+    return Recording(trace, done)
 
 
 def unprivileged():

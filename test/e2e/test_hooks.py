@@ -31,8 +31,8 @@ def test_every_hook_has_its_event(tmp_path):
     first, second = trace.said["first"][0], trace.said["second"][0]
     here = {"worker_id": 0, "task_id": first}
 
-    assert [(f["task_id"], f["spawn_loc"], f["local_queue"]) for f in trace.fields("PollStart")] == [
-        (first, "src/app.c:12 (producer)", 300), (second, "consumer", 300), (second, "consumer", 300)]
+    starts = [(f["task_id"], f["spawn_loc"], f["local_queue"]) for f in trace.fields("PollStart")]
+    assert starts == [(first, "src/app.c:12 (producer)", 300)] + 2 * [(second, "consumer", 300)]
     assert [f["xtc.end"] for f in trace.fields("PollEnd")] == [3, 0, 1]
     assert trace.fields("WakeEvent") == [
         {"waker_task_id": first, "woken_task_id": second, "target_worker": 0}]
@@ -150,7 +150,8 @@ def test_after_a_thousand_wraps_the_names_and_the_table_remain(tmp_path):
                for f in trace.fields("XtcInFlight"))
     program = PROGRAMS / "hook_scenarios"
     build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", program).stdout).group(1)
-    assert (str(program), build_id) in {(f["path"], f["build_id"]) for f in trace.fields("XtcMapping")}
+    assert (str(program), build_id) in {
+        (f["path"], f["build_id"]) for f in trace.fields("XtcMapping")}
 
 
 def test_a_wrap_between_spills_is_counted_and_a_reset_is_not(tmp_path):
@@ -166,7 +167,7 @@ def test_off_and_on_in_mid_poll_makes_no_long_poll_or_stuck_task(tmp_path):
     trace = record("off_and_on_in_mid_poll", tmp_path)
     for path in [trace.path, *trace.segments()]:
         result = Recording(path).analysis()
-        assert all(poll["duration_ns"] <= trace.said["bound_ns"][0] for poll in result["open_polls"])
+        assert all(p["duration_ns"] <= trace.said["bound_ns"][0] for p in result["open_polls"])
         assert result["polls"]["unended"] == 0
     assert trace.analysis()["polls"]["count"] == 1
     assert {f["stage"] for f in trace.fields("XtcInFlight") if "while off" in f["spawn_loc"]} == {

@@ -84,7 +84,8 @@ def test_the_spill_after_a_failure_holds_what_that_would_have(scenario, cause, t
 def test_a_read_only_directory(open_dir):
     program, = copy_for_anyone(open_dir, PROGRAMS / "host_scenarios")
     run("mkdir", open_dir / "trace", **unprivileged())
-    check_recovery(play(program, "directory_read_only", open_dir, **unprivileged()), "Permission denied")
+    trace = play(program, "directory_read_only", open_dir, **unprivileged())
+    check_recovery(trace, "Permission denied")
 
 
 def test_a_full_disk(tmp_path):
@@ -95,12 +96,13 @@ def test_a_full_disk(tmp_path):
 
 @pytest.mark.parametrize("size, fails", [("64K", 1), ("9M", 1), ("32M", 0)])
 def test_a_small_arena_filesystem_gives_no_sigbus(size, fails, tmp_path):
-    wrapper = in_own_mounts(f"mkdir shm; mount -t tmpfs -o size={size} none shm", 'test -z "$(ls shm)"')
+    wrapper = in_own_mounts(f"mkdir shm; mount -t tmpfs -o size={size} none shm",
+                            'test -z "$(ls shm)"')
     env = {"XTC_TAIL_ENABLE": "sched,app", "XTC_TAIL_SHM": "shm"}
     trace = record("fills_three_rings", tmp_path, wrapper=wrapper, env=env)
     assert trace.analysis()["event_counts"]["XtcAppEvent"] == 150000
     assert trace.said["failed"] == [fails]
-    assert len(trace.done.stderr.splitlines()) == trace.done.stderr.count("anonymous memory") == fails
+    assert trace.done.stderr.count("\n") == trace.done.stderr.count("anonymous memory") == fails
 
 
 def test_the_arena_file_outlives_sigkill(tmp_path):
@@ -130,7 +132,8 @@ def test_after_dropping_root_spills_work_or_one_line_says_why(mode, failures, op
     trace = record("drops_root", open_dir)
     assert trace.said["failures"] == [failures]
     assert trace.details() == ALL_OF_THEM[:100 if failures else None]
-    assert trace.done.stderr.count("\n") == trace.done.stderr.count("Permission denied") == failures // 2
+    lines = trace.done.stderr.splitlines()
+    assert ["Permission denied" in line for line in lines] == ([True] if failures else [])
 
 
 @needs_root

@@ -23,21 +23,25 @@ def find(root, name):
 
 
 @pytest.mark.parametrize("compiler, static", [
-    ("cc -std=c11 -pedantic", False), ("cc -std=c11", True), ("c++ -std=c++11 -pedantic -xc++", False)])
+    ("cc -std=c11 -pedantic", False), ("cc -std=c11", True),
+    ("c++ -std=c++11 -pedantic -xc++", False)])
 def test_the_example_builds_with_pkg_config_and_records(root, compiler, static, tmp_path):
     env = {"PKG_CONFIG_PATH": find(root, "xtc-tail.pc").parent, "PKG_CONFIG_SYSROOT_DIR": root}
-    flags = run("pkg-config", "--cflags", "--libs", *["--static"] * static, "xtc-tail", env=env).stdout
+    flags = run("pkg-config", "--cflags", "--libs", *["--static"] * static, "xtc-tail",
+                env=env).stdout
     run(*compiler.split(), "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror", EXAMPLE,
         *shlex.split(flags), *["-static"] * static, "-o", tmp_path / "example")
+    libraries = find(root, "libxtc_tail.so").parent
     run(tmp_path / "example", tmp_path,
-        env={"XTC_TAIL_ENABLE": "sched,app", "LD_LIBRARY_PATH": find(root, "libxtc_tail.so").parent})
+        env={"XTC_TAIL_ENABLE": "sched,app", "LD_LIBRARY_PATH": libraries})
     result = Recording(next(tmp_path.glob("*.d9"))).analysis()
     assert result["long_polls"][0]["location"].endswith("(report)")
     assert [span["name"] for span in result["spans"]] == ["render"]
 
 
 def test_the_installed_command_finds_its_preload_library(root, tmp_path):
-    run(find(root, "bin/xtc-tail"), "record", "-o", tmp_path, PROGRAMS / "loop_scenarios", "epoll_loop")
+    run(find(root, "bin/xtc-tail"), "record", "-o", tmp_path,
+        PROGRAMS / "loop_scenarios", "epoll_loop")
     assert Recording(tmp_path).analysis()["long_polls"][0]["location"].startswith("tcp ")
 
 

@@ -49,7 +49,8 @@ def test_a_loops_wait_is_a_park_and_its_connection_a_task(backend, tmp_path):
     "client_in_epoll_loop", "client_in_poll_loop", "pipes_in_select_loop", "epoll_in_epoll_loop",
     "vforks_in_a_poll"])
 def test_any_other_wait_is_blocking_inside_the_poll(scenario, tmp_path):
-    assert check_the_slow_connection(record(scenario, tmp_path))["workers"][0]["parks"] == ROUNDS + 2
+    result = check_the_slow_connection(record(scenario, tmp_path))
+    assert result["workers"][0]["parks"] == ROUNDS + 2
 
 
 def test_waits_before_the_loop_make_no_long_poll(tmp_path):
@@ -82,7 +83,8 @@ def test_the_preload_library_works_alone(tmp_path):
 @pytest.mark.parametrize("program", ["hook_scenarios", "hook_scenarios_static"])
 def test_a_program_that_calls_the_hooks_is_recorded_once(program, tmp_path):
     (tmp_path / "own").mkdir()
-    xtc_tail("record", "-o", tmp_path / "trace", "--", PROGRAMS / program, "nested_polls", tmp_path / "own")
+    xtc_tail("record", "-o", tmp_path / "trace", "--", PROGRAMS / program, "nested_polls",
+             tmp_path / "own")
     result = Recording(tmp_path / "trace").analysis()
     assert (len(result["processes"]), result["polls"]["count"]) == (1, 3)
 
