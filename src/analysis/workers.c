@@ -34,6 +34,8 @@ static void on_active(void *self, const struct trace_period *period)
 	row->active_ns += wall_ns;
 	if (period->has_cpu) {
 		row->cpu_periods++;
+		row->cpu_ns += period->cpu_ns;
+		row->cpu_wall_ns += wall_ns;
 		row->cpu_ratio +=
 			period->cpu_ns >= wall_ns ? 1 : (double)period->cpu_ns / (double)wall_ns;
 	}
@@ -67,6 +69,9 @@ void workers_finish(struct workers *self)
 	VEC_FOR (row, self->rows) {
 		double known_ns = (double)row->active_ns + (double)row->parked_ns;
 		row->utilization = known_ns > 0 ? (double)row->active_ns / known_ns : 0;
+		row->cpu_share = row->cpu_ns >= row->cpu_wall_ns
+					 ? 1
+					 : (double)row->cpu_ns / (double)row->cpu_wall_ns;
 		row->cpu_ratio /= (double)trace_max(row->cpu_periods, 1);
 	}
 	VEC_SORT(self->rows, worker_order);

@@ -13,7 +13,9 @@ struct worker_row {
 	double utilization; /* active time over active and parked time; 0 with neither */
 	/* The mean over active periods of CPU time over wall time, if there are `cpu_periods`. */
 	double cpu_ratio;
+	double cpu_share; /* the same weighted by time, so that one long block shows */
 	uint64_t cpu_periods;
+	uint64_t cpu_ns, cpu_wall_ns; /* summed over those periods */
 };
 
 struct workers {

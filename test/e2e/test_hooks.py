@@ -196,6 +196,8 @@ def test_parks_carry_thread_cpu_time(tmp_path):
     trace = record("busy_then_blocked", tmp_path)
     _, busy, _, blocked = (f["cpu_time_ns"] for f in trace.fields("Worker"))
     assert 100 * MS <= busy <= blocked < busy + 25 * MS
+    worker, = trace.analysis()["workers"]
+    assert worker["cpu_share"] <= blocked / (blocked + 25 * MS)
 
 
 @pytest.mark.parametrize("scenario", [

@@ -24,7 +24,7 @@ static void print_worker(const struct reading *reading, const struct worker_row 
 	       text_worker(reading, row->worker.process, row->worker.id).s,
 	       text_count(row->polls).s, text_count(row->parks).s, text_duration(row->poll_ns).s,
 	       percent(row->utilization, row->active_ns || row->parked_ns).s,
-	       percent(row->cpu_ratio, row->cpu_periods).s,
+	       percent(row->cpu_share, row->cpu_periods).s,
 	       row->max_sched_wait_ns ? text_duration(row->max_sched_wait_ns).s : "-");
 	if (row->worker.thread_name[0])
 		printf("  %s", text_safe(row->worker.thread_name, 32).s);
@@ -73,6 +73,8 @@ void section_workers_json(json_t *result, const struct overview *overview)
 				      {"unended_polls", json_u64(row->unended_polls)},
 				      {"parks", json_u64(row->parks)},
 				      {"utilization", json_number(row->utilization)},
+				      {"cpu_share", row->cpu_periods ? json_number(row->cpu_share)
+								     : json_null()},
 				      {"cpu_ratio", row->cpu_periods ? json_number(row->cpu_ratio)
 								     : json_null()},
 				      {"poll_ns", json_u64(row->poll_ns)},
