@@ -6,6 +6,7 @@ struct group {
 	const struct trace_stack *stack;
 	const char *thread_name;
 	uint64_t untimed, timed, duration_ns;
+	bool preempted;
 };
 
 enum fit {
@@ -87,11 +88,13 @@ static bool in_span(const struct flame *flame, uint64_t task, uint64_t worker)
 static void keep(struct flame *flame, const struct flame_sample *sample)
 {
 	uint64_t thread = flame->options.by_thread ? intern_id(sample->thread_name) : 0;
-	struct group *group =
-		MAP_GET(&flame->groups, thread << 32 | intern_id(sample->stack), struct group);
+	struct group *group = MAP_GET(
+		&flame->groups, (2 * thread + sample->preempted) << 32 | intern_id(sample->stack),
+		struct group);
 
 	flame->passed[FLAME_SPAN]++;
 	group->stack = sample->stack;
+	group->preempted = sample->preempted;
 	group->thread_name = sample->thread_name;
 	group->duration_ns += sample->duration_ns;
 	*(sample->duration_ns ? &group->timed : &group->untimed) += 1;
@@ -144,8 +147,9 @@ static void on_sample(void *self, const struct trace_sample *sample)
 	const struct flame_options *options = &flame->options;
 	const struct filter *filter = &options->filter;
 	const struct trace_poll *poll = sample->poll;
-	struct flame_sample held = {sample->stack->names_only, sample->thread_name, sample->time_ns,
-				    poll ? poll->task : 0, sample->duration_ns};
+	struct flame_sample held = {sample->stack->names_only, sample->thread_name,
+				    sample->time_ns,           poll ? poll->task : 0,
+				    sample->duration_ns,       sample->preempted};
 
 	*(sample->off_cpu ? &flame->off_cpu : &flame->on_cpu) += 1;
 	flame->off_cpu_in_poll += sample->off_cpu && poll;
@@ -262,12 +266,15 @@ static void plant_group(struct flame *flame, const struct group *group, uint64_t
 		node = flame_tree_child(
 			tree, node, group->thread_name[0] ? group->thread_name : "[unnamed thread]",
 			false);
+	/* Such a stack did nothing to stop running. */
+	if (group->preempted)
+		node = flame_tree_child(tree, node, "[preempted]", false);
 	for (size_t i = 0; i < stack->depth; i++) {
 		const struct trace_frame *frame =
 			stack->frames[flame->options.reverse ? i : stack->depth - 1 - i];
 		node = flame_tree_child(tree, node, frame->name, frame->kernel);
 	}
-	if (!stack->depth)
+	if (!stack->depth && !group->preempted)
 		node = flame_tree_child(tree, node, "[no stack]", false);
 	flame_tree_add(tree, node, (struct flame_weight){weight});
 }

@@ -55,7 +55,7 @@ struct flame_sample {
 	const char *thread_name;
 	uint64_t time_ns, task;
 	uint64_t duration_ns; /* 0 if it was not measured */
-	bool in_span;
+	bool preempted, in_span;
 };
 
 struct flame_samples {

@@ -235,11 +235,19 @@ bool catalog_build(struct trace *trace)
 static bool load_file(struct trace *trace, struct trace_process *process, size_t number)
 {
 	struct source source = process->sources.items[number];
-	struct segment *segment = read_file(trace, source.file, 0);
+	struct segment *segment =
+		trace->inflated.items ? segment_new(trace) : read_file(trace, source.file, 0);
 
 	if (!segment)
 		return false;
+	if (trace->inflated.items) {
+		memcpy(&segment->bytes, &trace->inflated, sizeof(segment->bytes));
+		trace->inflated.items = NULL;
+	}
 	size_t next = segment_scan(segment, segment->bytes.items, segment->bytes.count, false);
+	/* Inflating takes longer than all the rest of a read. */
+	segment->leaves_bytes =
+		!next && trace->files.count == 1 && source.file->inflated && !segment->damaged;
 	if (!next)
 		return true;
 	process->sources.items[number].end = source.begin = next;
@@ -339,6 +347,7 @@ void catalog_free(struct trace *trace)
 	}
 	VEC_FOR (process, trace->processes)
 		process_free(*process);
+	free(trace->inflated.items);
 	free(trace->files.items);
 	free(trace->processes.items);
 	map_free(&trace->process_by_boot_id);

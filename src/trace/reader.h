@@ -88,6 +88,7 @@ struct segment {
 	VEC(struct run) runs;
 	size_t runs_left;
 	bool damaged, announced;
+	bool leaves_bytes; /* to the trace, for its next read */
 };
 
 enum lane_state {
@@ -184,6 +185,7 @@ struct trace {
 
 	VEC(struct file *) files;
 	struct file *held;
+	VEC(uint8_t) inflated; /* of a trace that is one gzip file, between reads */
 	VEC(struct trace_process *) processes;
 	struct map process_by_boot_id;
 	const struct trace_process *origin;

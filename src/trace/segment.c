@@ -22,7 +22,10 @@ void segment_free(struct segment *segment)
 	free(segment->records.items);
 	free(segment->blocks.items);
 	free(segment->runs.items);
-	free(segment->bytes.items);
+	if (segment->leaves_bytes)
+		memcpy(&segment->trace->inflated, &segment->bytes, sizeof(segment->bytes));
+	else
+		free(segment->bytes.items);
 	symbols_free(&segment->symbols);
 	map_free(&segment->stacks);
 	d9_decoder_free(&segment->decoder);

@@ -97,10 +97,28 @@ static void plan_poll(void *self, const struct trace_poll *poll)
 	}
 }
 
+/* Once every window is past, and so is every poll that began in one, there is no more to learn. */
+static void stop_if_planned(void *self, const struct trace_poll *poll)
+{
+	struct trace *trace = poll->worker->process->trace;
+	uint64_t to_ns = 0;
+
+	CUTS_FOR (cut, (struct slicer *)self)
+		to_ns = trace_max(to_ns, cut->part.to_ns);
+	if (trace->processes.count > 1 || poll->start_ns <= to_ns)
+		return;
+	MAP_FOR (struct lane *, lane, &trace->model->lanes)
+		if ((*lane)->polling && (*lane)->poll.start_ns <= to_ns)
+			return;
+	trace_stop(trace);
+}
+
 void slicer_plan(struct slicer *slicer, struct trace *trace)
 {
-	struct trace_hooks hooks = {
-		.process_begin = on_process, .poll = plan_poll, .sample = plan_sample};
+	struct trace_hooks hooks = {.process_begin = on_process,
+				    .poll = plan_poll,
+				    .poll_begin = stop_if_planned,
+				    .sample = plan_sample};
 
 	slicer->cuts = mem_zeroed(slicer->count + 1, sizeof(*slicer->cuts));
 	for (size_t i = 0; i < slicer->count; i++) {
@@ -291,8 +309,9 @@ static void take(const struct slicer *slicer, struct cut *cut, const struct plac
 		block->count++;
 }
 
-static void note_task(struct slicer *slicer, const struct trace_event *event)
+static void on_task_event(void *self, const struct trace_event *event)
 {
+	struct slicer *slicer = self;
 	uint64_t id = event_number(event, SLOT_TASK);
 
 	if (event->type->kind == EVENT_SPAWN) {
@@ -306,29 +325,40 @@ static void note_task(struct slicer *slicer, const struct trace_event *event)
 	}
 }
 
+static bool concerns(const struct cut_part *part, const struct trace_event *event)
+{
+	if (!part->begun)
+		return part->wanted && event->time_ns >= part->begin_ns;
+	return event->time_ns <= part->to_ns || part->polling ||
+	       event->type->kind >= EVENT_FIRST_DESCRIPTIVE;
+}
+
 static void on_event(void *self, const struct trace_event *event)
 {
 	struct slicer *slicer = self;
 	enum event_kind kind = event->type->kind;
-	struct placed placed = {event, event_block(event), event_owning_worker(event)};
+	bool waiting = false, concerned = false;
 
+	CUTS_FOR (cut, slicer) {
+		waiting |= cut->part.wanted && !cut->part.begun;
+		concerned |= concerns(&cut->part, event);
+	}
+	if (!concerned && !(waiting && (event->segment->blocks.count || kind == EVENT_PARK ||
+					kind == EVENT_UNPARK)))
+		return;
+	struct placed placed = {event, event_block(event), event_owning_worker(event)};
 	if (kind == EVENT_GAP && !placed.block)
 		return; /* on_gap() writes it again */
 	if (placed.worker == TRACE_NO_WORKER && placed.block)
 		placed.worker = placed.block->worker;
 	CUTS_FOR (cut, slicer) {
-		struct cut_part *part = &cut->part;
-		if (!part->wanted || (event->time_ns < part->begin_ns && !part->begun) ||
-		    (event->time_ns > part->to_ns && !part->polling &&
-		     kind < EVENT_FIRST_DESCRIPTIVE && part->begun))
+		if (!concerns(&cut->part, event))
 			continue;
-		begin(slicer, part);
+		begin(slicer, &cut->part);
 		take(slicer, cut, &placed);
 	}
-	if (placed.block || kind == EVENT_PARK || kind == EVENT_UNPARK)
+	if (waiting && (placed.block || kind == EVENT_PARK || kind == EVENT_UNPARK))
 		take(slicer, &slicer->cuts[slicer->count], &placed);
-	if (kind == EVENT_SPAWN || kind == EVENT_TERMINATE)
-		note_task(slicer, event);
 }
 
 static void note_ring(struct cut_part *part, const struct trace_event *event)
@@ -497,6 +527,10 @@ void slicer_copy(struct slicer *slicer, struct trace *trace)
 		.event_kinds = timely,
 	};
 
+	trace_observe(trace, &hooks, slicer);
+	hooks = (struct trace_hooks){.event = on_task_event,
+				     .event_kinds =
+					     EVENT_BIT(EVENT_SPAWN) | EVENT_BIT(EVENT_TERMINATE)};
 	trace_observe(trace, &hooks, slicer);
 	hooks = (struct trace_hooks){.event = on_description,
 				     .event_kinds = ~(timely | EVENT_BIT(EVENT_METADATA))};

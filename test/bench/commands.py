@@ -1,4 +1,4 @@
-"""Times the commands that read a trace beside `analyze`, on the benchmark trace."""
+"""Times rank, flamegraph, slice and export beside analyze, on the inflated benchmark trace."""
 
 from __future__ import annotations
 
@@ -7,53 +7,52 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-TRACE = "dial9-traces/2026-06-15_50cc786_annotations-rusage.bin.gz"
-ROUNDS = 11
+from analyze import MESON_SKIP, ROUNDS, TRACE
+
 MAX_RATIO = 2.0
-MESON_SKIP = 77
-
-# A command's arguments, and whether most of its time goes to writing many megabytes.
-COMMANDS = [
-    ("rank", False),
-    ("rank --by location", False),
-    ("flamegraph", False),
-    ("flamegraph --off-cpu --span query_metric --min-poll 0.1", False),
-    ("slice --relative --start 2s --end 2.1s -o -", False),
-    ("export --format pprof", False),
-    ("export --format csv --table gaps", False),
-    ("slice -o -", True),
-    ("export --format csv --table polls", True),
-    ("export --format perfetto", True),
+LIMITED = [
+    "analyze",
+    "rank",
+    "rank --by location",
+    "flamegraph",
+    "flamegraph --off-cpu --span query_metric --min-poll 0.1",
+    "slice --relative --start 2s --end 2.1s -o -",
+    "slice --relative --start 4s --end 4.1s -o -",
+    "export --format pprof",
+    "export --format csv --table tasks",
 ]
+# Their time goes to formatting megabytes of output, which the limit leaves aside.
+WRITERS = ["slice -o -", "export --format csv --table polls", "export --format perfetto"]
 
 
-def cpu_seconds(arguments: str, trace: Path) -> float:
+def cpu_seconds(command: str, trace: str) -> float:
     def so_far() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
 
     before = so_far()
-    subprocess.run([sys.argv[1], *arguments.split(), str(trace)], stdout=subprocess.DEVNULL,
-                   stderr=subprocess.DEVNULL, check=True)
+    subprocess.run([sys.argv[1], *command.split(), trace], stdout=subprocess.DEVNULL, check=True)
     return so_far() - before
 
 
 def main() -> int:
-    trace = Path(os.environ["XTC_TEST_SHARED"]) / TRACE
-    if not trace.exists():
+    packed = Path(os.environ["XTC_TEST_SHARED"]) / TRACE
+    if not packed.exists():
         print(f"skipped: needs ../shared/{TRACE}")
         return MESON_SKIP
-    met = True
-    for arguments, writes in COMMANDS:
-        # In turn, so that both meet the same noise.
-        rounds = [(cpu_seconds(arguments, trace), cpu_seconds("analyze", trace))
-                  for _ in range(ROUNDS)]
-        own, analyze = (statistics.median(column) for column in zip(*rounds))
-        met &= writes or own <= MAX_RATIO * analyze
-        limit = "with its output" if writes else f"at most {MAX_RATIO}x"
-        print(f"{arguments:56} {1000 * own:6.1f} ms  {own / analyze:.2f}x analyze ({limit})")
-    return 0 if met else 1
+    commands = LIMITED + WRITERS
+    with tempfile.NamedTemporaryFile() as plain:
+        subprocess.run(["gzip", "-dc", packed], stdout=plain, check=True)
+        # In turn, so that all meet the same noise.
+        rounds = [{name: cpu_seconds(name, plain.name) for name in commands} for _ in range(ROUNDS)]
+    seconds = {name: statistics.median(each[name] for each in rounds) for name in commands}
+    for name, taken in seconds.items():
+        limit = f"at most {MAX_RATIO}x" if name in LIMITED else "with its output"
+        print(f"{name:56} {1000 * taken:6.1f} ms  {taken / seconds['analyze']:.2f}x ({limit})")
+    return 0 if max(seconds[name] for name in LIMITED) <= MAX_RATIO * seconds["analyze"] else 1
 
 
 if __name__ == "__main__":

@@ -66,3 +66,12 @@ if uring_dep.found()
     verbose: true,
   )
 endif
+
+benchmark(
+  'commands',
+  find_program('python3'),
+  args: [files('commands.py'), xtc_tail_exe],
+  env: test_env,
+  timeout: 300,
+  verbose: true,
+)

@@ -17,7 +17,7 @@ class Profile(Writer):
     def spill(cls, ms, boot_id="one", **entries):
         return cls(boot_id, ms, xtc_reason="call", **entries)
 
-    def sample(self, ms, stack, worker=0, off=False, length_ms=None, thread="w"):
+    def sample(self, ms, stack, worker=0, off=False, length_ms=None, thread="w", **more):
         """`stack` runs from the root. Names that begin with k_ are the kernel's."""
         names = stack.split("/") if stack else []
         for name in names:
@@ -25,7 +25,7 @@ class Profile(Writer):
                 self.addresses[name] = (0x1000 + len(self.addresses)) | name.startswith("k_") << 63
                 self.event("SymbolTableEntry", 0, addr=self.addresses[name], symbol_name=name,
                            inline_depth=0, source_file="x.c", source_line=7)
-        more = {"xtc_duration_ns": round(length_ms * MS)} if length_ms else {}
+        more |= {"xtc_duration_ns": round(length_ms * MS)} if length_ms else {}
         return self.event("CpuSampleEvent", ms, worker_id=worker, tid=(U32, 100 + worker),
                           source=int(off or bool(length_ms)), thread_name=thread,
                           callchain=[self.addresses[name] for name in reversed(names)], **more)

@@ -61,11 +61,12 @@ def test_by_thread_and_reverse(trace):
 
 def test_off_cpu_is_weighted_by_time_and_cut_to_the_window(tmp_path):
     path = (Profile().start(0, 1).sample(1, "a", length_ms=0.5).sample(2, "a", length_ms=0.5)
-            .sample(10, "b", length_ms=30).sample(41, "", length_ms=2).end(50)
-            .save(tmp_path / "t.bin"))
-    assert folded(path, "--off-cpu") == {"b": 30000, "a": 1000, "[no stack]": 2000}
+            .sample(10, "b", length_ms=30).sample(41, "", length_ms=2)
+            .sample(44, "b", length_ms=1, xtc_preempted=True).end(50).save(tmp_path / "t.bin"))
+    assert folded(path, "--off-cpu") == {
+        "b": 30000, "a": 1000, "[no stack]": 2000, "[preempted];b": 1000}
     assert folded(path, "--off-cpu", "--from", 20, "--to", 25) == {"b": 5000}
-    assert "33.00 ms off the CPU" in xtc_tail("flamegraph", path, "--off-cpu").stdout
+    assert "34.00 ms off the CPU" in xtc_tail("flamegraph", path, "--off-cpu").stdout
 
 
 def test_an_empty_result_says_what_there_is(trace):

@@ -26,7 +26,7 @@ bool output_close(struct output *output, bool keep);
 
 static inline bool output_is_stdout(const char *path)
 {
-	return !path || strcmp(path, "-") == 0;
+	return !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
 }
 
 static inline bool output_name_ends(const char *path, const char *suffix)
