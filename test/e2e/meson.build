@@ -10,6 +10,7 @@ e2e_tests = [
   'metrics',
   'preload',
   'rank',
+  'recorded_stages',
   'real_traces',
   'servers',
   'ship',
