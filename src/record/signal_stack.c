@@ -5,8 +5,8 @@
 #include "record/sys.h"
 #include "record/writer.h"
 
-/* Committed on use. The program's own crash handler runs on it too, and expects a thread's. */
-#define STACK_BYTES (512 << 10)
+/* Committed on use. Any handler of the program's that has SA_ONSTACK runs on it too. */
+#define STACK_BYTES (256 << 10)
 #define GUARD_BYTES XT_MAX_PAGE_BYTES
 
 static _Atomic bool wanted;

@@ -6,6 +6,7 @@
 #include "record/sys.h"
 #include "record/writer.h"
 #include "watch/automatic.h"
+#include "watch/helper.h"
 #include "watch/shelter.h"
 #include "watch/signals.h"
 #include "watch/stacks.h"
@@ -13,6 +14,7 @@
 #define MS UINT64_C(1000000)
 #define STACK_PATIENCE_NS (1000 * MS)
 #define OTHER_CRASH_PATIENCE_NS (10000 * MS)
+#define HOLD_NS (20000 * MS) /* not for ever: a handler may leave by longjmp() */
 #define SAME_CRASH_NS (60000 * MS)
 
 struct crash {
@@ -120,7 +122,6 @@ static void decide(void *user)
 	xt_process.crash.signal = incident->signal;
 	xt_process.crash.address = incident->address;
 	xt_process.crash.poll_ns = incident->start_ns;
-	xt_store(xt_process.crash.handling, true);
 	crash.incidents.count = xt_process_arena() != NULL;
 	fault->crash = &crash;
 }
@@ -137,6 +138,12 @@ void xt_crash_spill(int number, const siginfo_t *info, void *context, bool fatal
 		xt_shelter_run(take_stack, fault.crash);
 		xt_shelter_run(spill, fault.crash);
 	}
+	if (fault.crash && !fatal) {
+		xt_store(xt_process.crash.hold_until_ns, xt_clock_ns(CLOCK_MONOTONIC) + HOLD_NS);
+		xt_release(xt_process.crash.handling, true);
+		xt_process_wake_watchdog();
+		xt_helper_wake(XT_JOB_SPILLS);
+	}
 	if (!fatal) {
 		xt_release(xt_process.crash.spiller, 0);
 		xt_sys_wake(&xt_process.crash.spiller);
@@ -145,5 +152,14 @@ void xt_crash_spill(int number, const siginfo_t *info, void *context, bool fatal
 
 void xt_crash_handled(void)
 {
-	xt_store(xt_process.crash.handling, false);
+	if (atomic_exchange(&xt_process.crash.handling, false))
+		xt_sys_wake(&xt_process.crash.handling);
+}
+
+void xt_crash_keep_still(void)
+{
+	while (xt_acquire(xt_process.crash.handling) &&
+	       xt_clock_ns(CLOCK_MONOTONIC) < xt_load(xt_process.crash.hold_until_ns))
+		xt_sys_wait(&xt_process.crash.handling, true,
+			    xt_load(xt_process.crash.hold_until_ns));
 }

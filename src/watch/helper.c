@@ -11,6 +11,7 @@
 #include "record/report.h"
 #include "record/sys.h"
 #include "record/writer.h"
+#include "watch/signals.h"
 
 #define STACK_BYTES (2 << 20)
 #define UNSHARE_FIRST 2U /* CLOSE_RANGE_UNSHARE */
@@ -142,6 +143,8 @@ static void serve(void)
 
 	is_helper = true;
 	for (;;) {
+		xt_crash_keep_still();
+
 		/* Acquire: a job sees what was done before the wake. */
 		uint32_t woken = atomic_exchange(&xt_process.jobs_woken, 0);
 		uint64_t next_ns = XT_NEVER;

@@ -106,7 +106,7 @@ static __attribute__((noinline)) bool enter(struct shelter *shelter)
 	return true;
 }
 
-bool xt_shelter_run(void (*work)(void *), void *user)
+static bool run(void (*work)(void *), void *user, bool keep_signal_stack)
 {
 	struct shelter *shelter = xt_sys_map(sizeof(*shelter));
 
@@ -124,10 +124,27 @@ bool xt_shelter_run(void (*work)(void *), void *user)
 
 	shelter->alternate.ss_flags &= ~SS_ONSTACK;
 	if (shelter->swapped)
-		sigaltstack(&shelter->alternate, NULL);
+		sigaltstack(keep_signal_stack ? &shelter->alternate
+					      : &(stack_t){.ss_flags = SS_DISABLE},
+			    NULL);
 	pthread_sigmask(SIG_SETMASK, &shelter->handlers_mask, NULL);
 	munmap(shelter, sizeof(*shelter));
 	return finished;
+}
+
+bool xt_shelter_run(void (*work)(void *), void *user)
+{
+	return run(work, user, true);
+}
+
+static void nothing(void *unused)
+{
+	(void)unused;
+}
+
+bool xt_shelter_drop_signal_stack(void)
+{
+	return run(nothing, NULL, false);
 }
 
 void xt_shelter_escape(void)

@@ -13,6 +13,9 @@
  */
 bool xt_shelter_run(void (*work)(void *), void *user);
 
+/* Disables the alternate stack, which a handler that is on it cannot do by itself. */
+bool xt_shelter_drop_signal_stack(void);
+
 /* For a fault's handler: if this thread is in xt_shelter_run(), makes that return false. */
 void xt_shelter_escape(void);
 

@@ -29,6 +29,12 @@ static struct sigaction theirs[SIGNALS + 1];
 /* Our own calls to sigaction() pass through the interposer. */
 static _Thread_local bool locked __attribute__((tls_model("initial-exec")));
 
+/* Between the two deliveries of redeliver(). */
+static _Thread_local struct {
+	int number;
+	stack_t stack;
+} put_away __attribute__((tls_model("initial-exec")));
+
 static void lock(sigset_t *saved)
 {
 	sigset_t all;
@@ -146,14 +152,14 @@ bool xt_signals_redirect(int number, const struct sigaction *action, struct siga
 	return true;
 }
 
-/* The program's action for this one delivery. */
-static __attribute__((noinline)) void take_action(int number, struct sigaction *action)
+/* The program's action. `take`: it is about to be called, which may use it up. */
+static __attribute__((noinline)) void get_action(int number, struct sigaction *action, bool take)
 {
 	sigset_t saved;
 
 	lock(&saved);
 	*action = theirs[number];
-	if (has_handler(action) && (action->sa_flags & SA_RESETHAND))
+	if (take && has_handler(action) && (action->sa_flags & SA_RESETHAND))
 		theirs[number].sa_handler = SIG_DFL;
 	unlock(&saved);
 }
@@ -170,24 +176,67 @@ static bool is_fatal(int number, const siginfo_t *info, const struct sigaction *
 	return forced || (action->sa_handler == SIG_DFL && getpid() != 1);
 }
 
-/*
- * A crash is queued again as it came, and strikes once the handler has returned, so that the core
- * dump and the parent see the fault itself and not our handler.
- */
+static void change_mask(int how, int number)
+{
+	sigset_t one;
+
+	sigemptyset(&one);
+	sigaddset(&one, number);
+	pthread_sigmask(how, &one, NULL);
+}
+
+/* As it came, to strike once this handler has returned. */
+static bool queue_again(int number, siginfo_t *info)
+{
+	change_mask(SIG_BLOCK, number);
+	return syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info) == 0;
+}
+
+/* A crash is queued again, so that the core dump shows the fault itself and not our handler. */
 static __attribute__((noinline)) void die(int number, siginfo_t *info)
 {
-	sigset_t saved, one;
+	sigset_t saved;
 
 	lock(&saved);
 	sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
 	unlock(&saved);
-	if (!is_among(number, XT_CRASH_SIGNALS) ||
-	    syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info) != 0) {
-		sigemptyset(&one);
-		sigaddset(&one, number);
+	if (!is_among(number, XT_CRASH_SIGNALS) || !queue_again(number, info)) {
 		raise(number);
-		pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+		change_mask(SIG_UNBLOCK, number);
 	}
+}
+
+/*
+ * We take crashes on the alternate stack, but a handler that did not ask for that may depend on
+ * having the thread's own. So the signal is delivered once more, with the alternate one put away.
+ */
+static __attribute__((noinline)) bool redeliver(int number, siginfo_t *info, ucontext_t *context)
+{
+	sigset_t saved;
+	stack_t stack;
+
+	if (!context || (context->uc_stack.ss_flags & SS_ONSTACK) ||
+	    sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_ONSTACK))
+		return false;
+	lock(&saved);
+	bool chained = is_displaced(number);
+	unlock(&saved);
+	if (chained || !queue_again(number, info))
+		return false;
+	/* With no alternate stack, a second signal's frame goes safely below this handler's. */
+	xt_shelter_drop_signal_stack();
+	put_away.number = number;
+	put_away.stack = context->uc_stack;
+	context->uc_stack = (stack_t){.ss_flags = SS_DISABLE};
+	return true;
+}
+
+static void take_stack_back(ucontext_t *context)
+{
+	put_away.number = 0;
+	sigaltstack(&put_away.stack, NULL);
+	if (context)
+		context->uc_stack = put_away.stack;
 }
 
 struct delivery {
@@ -223,6 +272,28 @@ static void spill(int number, const siginfo_t *info, void *context, bool fatal)
 		xt_shelter_run(spill_for_signal, &delivery);
 }
 
+/* True if the signal is to be handed on now. */
+static __attribute__((noinline)) bool stand_in_front(int number, siginfo_t *info, void *context)
+{
+	bool crash = is_among(number, XT_CRASH_SIGNALS);
+	struct sigaction action;
+
+	if (crash && info->si_code > 0)
+		xt_shelter_escape();
+	if (put_away.number == number) {
+		take_stack_back(context);
+		return true;
+	}
+	get_action(number, &action, false);
+
+	bool fatal = is_fatal(number, info, &action);
+	spill(number, info, context, fatal);
+	if (fatal)
+		die(number, info);
+	return !fatal && !(crash && has_handler(&action) && !(action.sa_flags & SA_ONSTACK) &&
+			   redeliver(number, info, context));
+}
+
 static void on_signal(int number, siginfo_t *info, void *context)
 {
 	int saved = errno;
@@ -231,15 +302,12 @@ static void on_signal(int number, siginfo_t *info, void *context)
 
 	/* A later handler that chains to this one may have had no details to pass. */
 	info = info ? info : &plain;
-	if (is_among(number, XT_CRASH_SIGNALS) && info->si_code > 0)
-		xt_shelter_escape();
-	take_action(number, &action);
-
-	bool fatal = is_fatal(number, info, &action);
-	spill(number, info, context, fatal);
-	if (fatal)
-		die(number, info);
+	bool hand_on = stand_in_front(number, info, context);
+	if (hand_on)
+		get_action(number, &action, true);
 	errno = saved;
+	if (!hand_on)
+		return;
 	if (has_handler(&action) && (action.sa_flags & SA_SIGINFO))
 		action.sa_sigaction(number, info, context);
 	else if (has_handler(&action))

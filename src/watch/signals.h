@@ -26,10 +26,18 @@ uint64_t xt_signals_displaced(void);
  */
 bool xt_signals_redirect(int number, const struct sigaction *action, struct sigaction *old);
 
-/* For crash.c. `fatal`: the process dies when this returns. */
+/* These are in crash.c. */
+
+/* `fatal`: the process dies when this returns. */
 void xt_crash_spill(int number, const siginfo_t *info, void *context, bool fatal);
 
 /* The program's handler has returned. */
 void xt_crash_handled(void);
+
+/*
+ * For the recorder's threads: sleeps while the program's handler reports a crash. It may stop its
+ * own threads and then write test patterns over all memory, as redis does.
+ */
+void xt_crash_keep_still(void);
 
 #endif

@@ -64,15 +64,17 @@ void xt_triggers_follow(void)
 
 void xt_triggers_at_exit(void)
 {
+	static _Atomic uint32_t unchanging;
 	const struct xt_arena *arena = xt_process_arena_if_any();
 	uint64_t deadline_ns = xt_clock_ns(CLOCK_MONOTONIC) + EXIT_PATIENCE_NS;
 
 	atomic_store(&xt_process.exiting, true);
+	xt_crash_handled();
 	xt_watchdog_finish(deadline_ns);
 	/* Unless exit() was called by a handler that interrupted this thread's own spill. */
 	while (!xt_self.reading && atomic_load(&xt_process.spilling) &&
 	       xt_clock_ns(CLOCK_MONOTONIC) < deadline_ns)
-		xt_sys_wait(&(_Atomic uint32_t){0}, 0, xt_clock_ns(CLOCK_MONOTONIC) + EXIT_POLL_NS);
+		xt_sys_wait(&unchanging, 0, xt_clock_ns(CLOCK_MONOTONIC) + EXIT_POLL_NS);
 	/* The file is the only copy if the spill fails, so it stays then. */
 	if (!xt_spills_on(XT_ON_EXIT) || !xt_load(arena->sources_ever) ||
 	    xt_automatic_spill(XT_AT_EXIT, NULL) == XTC_OK)

@@ -6,6 +6,7 @@
 #include "record/sys.h"
 #include "watch/automatic.h"
 #include "watch/helper.h"
+#include "watch/signals.h"
 #include "watch/slow_spans.h"
 #include "watch/stalls.h"
 
@@ -51,6 +52,8 @@ static uint64_t look(bool leaving)
 static void keep_watch(void)
 {
 	for (bool leaving = false; !leaving;) {
+		xt_crash_keep_still();
+
 		/* Acquire: with the wake, so that this look sees what it was for. */
 		uint32_t wakes = xt_acquire(xt_process.watchdog_wakes);
 

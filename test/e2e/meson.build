@@ -1,5 +1,7 @@
 # Each test_NAME.py is one Meson test.
 e2e_tests = [
+  'crash',
+  'debuggers',
   'decoding',
   'export',
   'flamegraph',
@@ -8,6 +10,7 @@ e2e_tests = [
   'host',
   'install',
   'metrics',
+  'outside',
   'preload',
   'rank',
   'recorded_stages',
@@ -19,6 +22,8 @@ e2e_tests = [
   'spill_storm',
   'timeline',
   'trace_library',
+  'triggers',
+  'unattended',
 ]
 
 # Those that run again in the sanitized builds.

@@ -9,6 +9,8 @@ scenario_dep = declare_dependency(
 executable('hook_scenarios', 'hook_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
 executable('hook_scenarios_static', 'hook_scenarios.c', dependencies: [scenario_dep, xtc_tail_static_dep])
 executable('host_scenarios', 'host_scenarios.c', dependencies: [scenario_dep, xtc_tail_static_dep])
+executable('trouble_scenarios', 'trouble_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
+executable('trouble_scenarios_static', 'trouble_scenarios.c', dependencies: [scenario_dep, xtc_tail_static_dep])
 executable('spill_storm', 'spill_storm.c', dependencies: [scenario_dep, xtc_tail_dep])
 executable('loop_scenarios', 'loop_scenarios.c', dependencies: scenario_dep)
 if get_option('b_sanitize') == 'none'
@@ -16,7 +18,7 @@ if get_option('b_sanitize') == 'none'
 endif
 
 if uring_dep.found()
-  foreach name : ['idle_spinner', 'planted', 'uring_scenarios']
+  foreach name : ['idle_spinner', 'planted', 'unreaped', 'uring_scenarios']
     executable(name, name + '.c', dependencies: [xtc_tail_dep, uring_dep, threads_dep])
   endforeach
   executable(

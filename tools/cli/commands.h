@@ -8,8 +8,9 @@
 #define CLI_COMMANDS(X) \
 	X(record) \
 	X(snapshot) \
-	X(ship) \
+	X(inspect) \
 	X(sources) \
+	X(ship) \
 	X(analyze) \
 	X(flags) \
 	X(explain) \

@@ -11,6 +11,7 @@ cli_sources = files(
   'flags.c',
   'flame_output.c',
   'flamegraph.c',
+  'inspect.c',
   'json.c',
   'main.c',
   'messages.c',

@@ -2,6 +2,7 @@ salvage_dep = declare_dependency(
   link_with: static_library(
     'salvage',
     'core.c',
+    'cqs.c',
     'image.c',
     'process.c',
     'salvage.c',

@@ -1,0 +1,128 @@
+"""A crash is recorded and spilled, and then takes the course that it would have taken."""
+
+import ctypes
+import json
+import os
+import random
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import run, shared, xtc_tail
+from scenarios import Recording
+from trouble import PRELOAD, incidents, reasons, running, suffer
+
+BAD_ADDRESS = 0x1230
+
+
+def only_crash(trace):
+    assert reasons(trace) == ["crash"]
+    assert os.listdir(trace.path) == [trace.segments()[0].name]
+    crash, = incidents(trace.path)
+    return crash
+
+
+@pytest.mark.parametrize("scenario, number, frame", [
+    ("segv", signal.SIGSEGV, "store_to_bad_address"), ("bus", signal.SIGBUS, "bus"),
+    ("ill", signal.SIGILL, "ill"), ("fpe", signal.SIGFPE, "fpe"), ("abrt", signal.SIGABRT, "abort"),
+    ("overflow_on_worker", signal.SIGSEGV, "recurse"),
+    ("overflow_on_main", signal.SIGSEGV, "recurse"),
+    ("crash_inside_hook", signal.SIGSEGV, "crash_inside_hook")])
+def test_a_crash_is_spilled_and_the_process_dies_of_it(scenario, number, frame, tmp_path):
+    trace = suffer(scenario, tmp_path, status=-number)
+    crash = only_crash(trace)
+    assert (crash["signal"], crash["tid"]) == (number.name, trace.said["tid"][0])
+    assert (crash["worker"], crash["task"], crash["location"]) == (0, 1, "doomed")
+    assert any(name.split(".")[0] == frame for name in crash["stack"]), crash["stack"]
+    assert trace.details() == list(range(100))
+    assert trace.fields("PollEndEvent") == [{"worker_id": 0, "xtc.open": True}]
+    trace.d9check()
+
+
+def test_analyze_shows_the_crash(tmp_path):
+    report = xtc_tail("analyze", suffer("segv", tmp_path, status=-signal.SIGSEGV).path).stdout
+    assert "SIGSEGV at 0x1230, worker 0, task 1: doomed\n" in report
+    assert "store_to_bad_address < segv" in report
+
+
+def test_no_handler_is_installed_unless_asked_for(tmp_path):
+    for extra in ({"dir": ""}, {"spill_on": "exit"}, {"enable": "off"}):
+        trace = suffer("later_handler", tmp_path, -signal.SIGSEGV, **extra)
+        assert trace.said["was_default"] == [1]
+
+
+def test_threads_that_crash_at_once_give_one_segment(tmp_path):
+    crash = only_crash(suffer("four_crash_at_once", tmp_path, status=-signal.SIGSEGV))
+    assert crash["address"] == BAD_ADDRESS
+
+
+def test_a_fault_during_the_dump_leaves_the_original_signal(tmp_path):
+    suffer("fault_during_dump", tmp_path, status=-signal.SIGABRT, shm=tmp_path)
+
+
+def test_an_earlier_handler_runs_on_its_own_small_stack(tmp_path):
+    trace = suffer("earlier_handler", tmp_path, status=-signal.SIGSEGV, dir="")
+    assert trace.said["own_stack"] == [1]
+    assert "store_to_bad_address" in only_crash(trace)["stack"]
+
+
+def test_a_later_handler_is_reported_as_displacing_ours(tmp_path):
+    trace = suffer("later_handler", tmp_path, status=-signal.SIGSEGV)
+    assert trace.said["handled"] == [1] and trace.said["displaced"] == [1 << signal.SIGSEGV - 1]
+    assert "handler for SIGSEGV was displaced" in trace.done.stderr
+
+
+def test_the_preload_library_stays_in_front_of_a_later_handler(tmp_path):
+    trace = suffer("later_handler", tmp_path, status=-signal.SIGSEGV, LD_PRELOAD=PRELOAD)
+    assert trace.said["handled"] == trace.said["was_default"] == [1]
+    assert trace.said["displaced"] == [0]
+    assert only_crash(trace)["address"] == BAD_ADDRESS
+
+
+def test_faults_that_are_handled_are_limited_and_the_fatal_one_is_not(tmp_path):
+    trace = suffer("faults_on_purpose", tmp_path, status=-signal.SIGABRT, dir="")
+    assert trace.said["limited"] == [996]
+    assert [each["signal"] for each in incidents(trace.path)] == ["SIGSEGV"] * 4 + ["SIGABRT"]
+
+
+def kill_at_random(where, seed):
+    """Returns the segment, and the last event that is known to have been completed before it."""
+    dice = random.Random(seed)
+    number = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT)[seed % 3]
+    (where / "spills").mkdir(parents=True)
+
+    def completed():
+        return int.from_bytes((where / "completed").read_bytes(), sys.byteorder)
+
+    with running("records_and_spills", where, shm=where, ring="32K", memory="1M") as process:
+        victim = int(dice.choice(sorted(os.listdir(f"/proc/{process.pid}/task"))))
+        time.sleep(dice.uniform(0, 0.003))
+        before = completed()
+        assert ctypes.CDLL(None).tgkill(process.pid, victim, number) == 0
+        assert process.wait(60) == -number
+    if number == signal.SIGKILL:
+        xtc_tail("snapshot", *where.glob("*.arena"), "-o", where / "trace")
+    segment, = Recording(where / "trace").segments()
+    # While the spilling thread dies, the recording one goes on.
+    return segment, completed() if number == signal.SIGKILL or victim == process.pid else before
+
+
+@pytest.fixture(scope="module")
+def kills(tmp_path_factory):
+    where = tmp_path_factory.mktemp("kills")
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(lambda seed: kill_at_random(where / str(seed), seed), range(200)))
+
+
+def test_two_hundred_kills_each_leave_the_last_completed_event(kills):
+    for segment, last in kills:
+        done = xtc_tail("events", segment, "--json", "--name", "XtcApp")
+        details = [json.loads(line)["fields"]["detail"] for line in done.stdout.splitlines()]
+        assert done.stderr == "" and details[-1] >= last > 0, segment
+        assert details == list(range(details[0], details[-1] + 1)), segment
+
+
+def test_their_segments_pass_d9check(kills):
+    run(sys.executable, shared("tools/d9check"), *(segment for segment, _ in kills))

@@ -1,0 +1,165 @@
+"""What sets off an automatic spill, how often it may, and how much disk they may take."""
+
+import fcntl
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from harness import xtc_tail
+from scenarios import MS, Recording
+from trouble import incidents, reason, reasons, running, suffer, threads, until
+
+
+def test_a_signal_spills_all_that_is_held_and_starts_no_thread(tmp_path):
+    trace = Recording(tmp_path / "trace")
+    with running("waits", tmp_path, spill_on="USR1,RTMIN+3") as process:
+        for count, number in enumerate([signal.SIGUSR1, signal.SIGRTMIN + 3], 1):
+            process.send_signal(number)
+            until(lambda: len(trace.segments()) == count)
+        assert len(threads(process.pid)) == 1
+        process.stdin.close()
+        assert process.wait(60) == 0
+    assert reasons(trace) == ["signal", "signal"]
+    assert [(each["signal"], each["sender_pid"]) for each in incidents(trace.path)] == [
+        ("SIGUSR1", os.getpid()), ("SIGRTMIN+3", os.getpid())]
+    assert Recording(trace.segments()[1]).details() == trace.details() == list(range(100))
+    trace.d9check()
+
+
+def test_the_process_still_dies_of_term(tmp_path):
+    with running("waits", tmp_path, spill_on="TERM", shm=tmp_path) as process:
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+    assert Recording(tmp_path / "trace").details() == list(range(100))
+    assert not list(tmp_path.glob("*.arena"))
+
+
+def test_an_ignored_hup_stays_ignored(tmp_path):
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    with running("waits", tmp_path, options=options, spill_on="HUP") as process:
+        ignored = Path(f"/proc/{process.pid}/status").read_text().split("SigIgn:")[1].split()[0]
+        assert int(ignored, 16) & 1 << signal.SIGHUP - 1
+
+
+def test_a_storm_of_signals_is_limited_and_each_reaches_the_program(tmp_path):
+    trace = suffer("own_usr1_handler", tmp_path, dir="", spill_on="USR1,crash")
+    assert trace.said["handled"] == [100]
+    assert 10 <= len(trace.segments()) == 100 - trace.said["limited"][0] < 50
+
+
+def test_periodic_spills_repeat_nothing(tmp_path):
+    trace = Recording(tmp_path / "trace")
+    with running("serves", tmp_path, spill_on="20ms"):
+        until(lambda: len(trace.segments()) >= 4)
+    assert set(reasons(trace)) == {"period"}
+    details = [each for segment in trace.segments() for each in Recording(segment).details()]
+    assert details == list(range(len(details))) != []
+    trace.d9check()
+
+
+def test_a_ring_is_spilled_before_it_wraps(tmp_path):
+    trace = suffer("outgrows_its_ring", tmp_path, spill_on="full,exit", ring="128K")
+    assert trace.details() == list(range(20000))
+    assert set(reasons(trace)[:-1]) == {"full"} and reasons(trace)[-1] == "exit"
+
+
+@pytest.mark.parametrize("scenario, frame", [
+    ("spinning_stall", "spin_until_spilled"), ("blocked_stall", "sleep_until_spilled"),
+    ("stall_in_child", "sleep_until_spilled")])
+def test_a_stall_is_spilled_with_its_stack_during_and_after(scenario, frame, tmp_path):
+    trace = suffer(scenario, tmp_path, spill_on="stall", stall="50ms")
+    during, after = trace.segments()
+    assert reasons(trace) == ["stall", "stall-end"]
+    for segment, ended in (during, False), (after, True):
+        stall, = incidents(segment)
+        assert (stall["location"], stall["ended"]) == ("slow", ended)
+        assert stall["duration_ns"] >= 50 * MS
+    assert any(name.startswith(frame) for name in stall["stack"]), stall["stack"]
+    assert Recording(during).details() == list(range(100))
+    assert trace.details() == list(range(100)) + [777]
+    assert [each["duration_ns"] for each in incidents(trace.path)] == [stall["duration_ns"]]
+    assert len(trace.analysis()["long_polls"]) == 1
+    trace.d9check()
+
+
+def test_a_stall_that_never_ends_is_spilled(tmp_path):
+    trace = Recording(tmp_path / "trace")
+    with running("deadlock", tmp_path, spill_on="stall") as process:
+        until(trace.segments)
+        assert "xtc-tail-watch" in threads(process.pid)
+    stall, = incidents(trace.path)
+    assert not stall["ended"] and "lock_twice" in stall["stack"]
+    assert "at least" in xtc_tail("analyze", trace.path).stdout.split("Incidents")[1].split("\n")[1]
+
+
+def test_a_stall_is_spilled_while_its_thread_holds_the_loaders_lock(tmp_path):
+    assert reasons(suffer("stall_holding_the_loader", tmp_path, spill_on="stall"))[0] == "stall"
+
+
+def test_a_parked_worker_and_a_poll_that_is_not_recorded_are_no_stall(tmp_path):
+    assert suffer("idle_is_no_stall", tmp_path, spill_on="stall", stall="250ms").segments() == []
+
+
+def test_stalls_are_limited_and_those_held_back_come_later(tmp_path):
+    trace = suffer("stall_after_stall", tmp_path, spill_on="stall", stall="5ms")
+    spills = [segment for segment in trace.segments() if reason(segment) == "stall"]
+    assert len(spills) == 5 and len(trace.segments()) <= 10
+    assert len(Recording(spills[-1]).fields("XtcStallEvent")) >= 3
+    assert int(Recording(spills[-1]).metadata()["xtc.rate_limited"]) >= 3
+
+
+def test_a_span_that_passes_its_limit_is_spilled_ended_or_not(tmp_path):
+    trace = suffer("slow_spans", tmp_path, spill_on="none")
+    assert set(reasons(trace)) == {"span"}
+    found = incidents(trace.path)
+    assert [(each["span"], each["ended"]) for each in found] == [
+        ("query", True), ("endless", False), ("last", True)]
+    assert found[0]["duration_ns"] >= 30 * MS
+    trace.d9check()
+
+
+def disk_use(paths):
+    return sum(-(-path.stat().st_size // 4096) * 4096 for path in paths)
+
+
+def test_the_budget_spans_restarts_and_takes_routine_segments_first(tmp_path):
+    trace = suffer("calls_for_a_spill", tmp_path, spill_on="none")
+    called, = trace.segments()
+    (trace.path / "notes.d9").write_bytes(bytes(100000))
+    written = []
+
+    def restart(scenario, status, budget):
+        suffer(scenario, tmp_path, status, budget=budget, spill_on="crash,exit")
+        found = set(trace.path.glob("xtc-tail-*.d9")) - {called}
+        written.extend(found - set(written))
+        return sorted(written.index(path) for path in found)
+
+    restart("segv", -signal.SIGSEGV, "1G")
+    restart("ends_at_once", 0, "1G")
+    crash, routine = disk_use(written[:1]), disk_use(written[1:])
+    budget = crash + 2 * routine
+    assert restart("ends_at_once", 0, budget) == [0, 1, 2]
+    assert restart("ends_at_once", 0, budget) == [0, 2, 3]
+    assert restart("segv", -signal.SIGSEGV, 2 * crash) == [0, 4]
+    assert restart("segv", -signal.SIGSEGV, 2 * crash) == [4, 5]
+    assert restart("segv", -signal.SIGSEGV, 1) == [6]
+    assert called.exists() and (trace.path / "notes.d9").exists()
+
+
+def test_a_spill_that_the_program_calls_deletes_nothing(tmp_path):
+    suffer("segv", tmp_path, -signal.SIGSEGV)
+    assert reasons(suffer("calls_for_a_spill", tmp_path, spill_on="crash", budget=1)) == [
+        "crash", "call"]
+
+
+def test_the_hidden_files_of_killed_spills_are_removed(tmp_path):
+    (tmp_path / "trace").mkdir()
+    dead, busy, new = (tmp_path / "trace" / f".xtc-tail-1-{n}.part" for n in range(3))
+    dead.write_bytes(b"TRC")
+    new.touch()
+    with busy.open("wb", buffering=0) as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        held.write(b"TRC")
+        suffer("calls_for_a_spill", tmp_path)
+    assert (dead.exists(), busy.exists(), new.exists()) == (False, True, True)
