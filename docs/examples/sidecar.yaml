@@ -32,7 +32,7 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             requests: {cpu: 10m, memory: 64Mi}
-            limits: {memory: 512Mi}  # a salvage copies what the arena holds
+            limits: {memory: 640Mi}  # a salvage can take twice XTC_TAIL_MEMORY
           volumeMounts:
             - {name: spool, mountPath: /spool}
             - {name: arenas, mountPath: /arenas}
