@@ -69,12 +69,16 @@ struct blame tally_finish(struct tally *tally)
 	}
 	blame.in_system = system_weight > weight / 2;
 	for (size_t i = blame.stack ? calls_own_frame(blame.stack) : 0;
-	     blame.stack && i < blame.stack->depth && !blame.frame; i++) {
+	     blame.stack && i < blame.stack->depth && !blame.caller; i++) {
 		const struct trace_frame *frame = blame.stack->frames[i];
 		struct tallied with = having(tally, frame->name);
-		if (!calls_is_library(frame) && with.weight > weight / 2) {
+		if (calls_is_library(frame) || with.weight <= weight / 2)
+			continue;
+		if (!blame.frame) {
 			blame.frame = frame;
 			blame.agreeing = with.samples;
+		} else if (frame->name != blame.frame->name) {
+			blame.caller = frame;
 		}
 	}
 	map_free(&tally->stacks);

@@ -19,6 +19,7 @@
 	X(WAKE_BURST, "wake-burst")                                                                \
 	X(BACKLOG, "backlog")                                                                      \
 	X(LATE_WORKER, "late-worker")                                                              \
+	X(NEVER_RAN, "never-ran")                                                                  \
 	X(TASK_WAIT, "task-wait")                                                                  \
 	X(UNREAPED, "unreaped")                                                                    \
 	X(TASK_LEAK, "task-leak")                                                                  \

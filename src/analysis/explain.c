@@ -220,9 +220,7 @@ static void add_asides(struct explain *explain)
 	uint64_t poll_ns = interval_ns(answer->longest_poll.at);
 
 	if (answer->verdict.cause == CAUSE_QUEUED_BEHIND)
-		wording_add(&explain->wording,
-			    SAY(trace, "That poll was %s.",
-				verdict_wording(trace, &answer->culprit).clause));
+		wording_add_culprit(&explain->wording, trace, &answer->culprit);
 	if (answer->subject.kind == SUBJECT_POLL && wait_ns > LONG_NS)
 		wording_add(&explain->wording,
 			    SAY(trace, "Before this poll, the task was queued for %s.",

@@ -96,6 +96,7 @@ static void locate_source(struct flags *flags, struct flag *flag)
 		flag->line = frame->line;
 	} else {
 		flag->file = location_source(flags->overview.trace, flag->location, &flag->line);
+		flag->file_is_spawn = true;
 	}
 }
 
@@ -103,9 +104,13 @@ static int worst_first(const void *left, const void *right)
 {
 	const struct flag *a = left, *b = right;
 	const int orders[] = {
-		ORDER(b->severity, a->severity), ORDER(a->setup, b->setup),
-		ORDER(a->effect, b->effect),     ORDER(b->cost_ns, a->cost_ns),
-		strcmp(a->check, b->check),      strcmp(a->message, b->message),
+		ORDER(b->severity, a->severity),
+		ORDER(a->setup, b->setup),
+		ORDER(strcmp(a->check, "crash") != 0, strcmp(b->check, "crash") != 0),
+		ORDER(a->effect, b->effect),
+		ORDER(b->cost_ns, a->cost_ns),
+		strcmp(a->check, b->check),
+		strcmp(a->message, b->message),
 	};
 
 	for (size_t i = 0; i < sizeof(orders) / sizeof(*orders); i++)

@@ -33,6 +33,7 @@ struct flag {
 	const char *span;     /* a span's name */
 	const char *file;     /* the source of the code to blame, or else of the spawn */
 	uint32_t line;
+	bool file_is_spawn;
 	const struct trace_stack *stack;
 	bool off_cpu;       /* the stack, and the flamegraph worth seeing, are off-CPU */
 	struct split split; /* of the window; all zeros if it was not split */

@@ -25,14 +25,13 @@ static void on_sample(void *self, const struct trace_sample *sample)
 {
 	struct state *state = self;
 
-	if (!sample->off_cpu || !sample->poll || !sample->stack->depth ||
-	    event_field_number(sample->event, "xtc.preempted"))
+	if (!sample->off_cpu || !sample->poll || !sample->stack->depth || sample->preempted)
 		return;
 	struct site *site = ROW_FOR(state->sites, state->index, sample->stack->names_only);
-	uint64_t ns = event_field_number(sample->event, "xtc.duration_ns");
+	uint64_t ns = sample->duration_ns;
 	/* The pieces of one wait count once. */
-	uint64_t count = site->count + !event_field_number(sample->event, "xtc.ongoing");
-	uint64_t total_ns = site->total_ns + ns;
+	uint64_t count = site->count + !sample->ongoing;
+	uint64_t total_ns = site->total_ns + sample->weight_ns;
 
 	if (!site->stack || ns > site->ns)
 		*site = (struct site){
@@ -56,9 +55,8 @@ static int worst_first(const void *left, const void *right)
 	return order ? order : ORDER(a->time_ns, b->time_ns);
 }
 
-static const char *site_name(struct flags *flags, const struct site *site)
+static const char *stack_name(struct flags *flags, const struct trace_stack *stack)
 {
-	const struct trace_stack *stack = site->stack;
 	size_t own = calls_own_frame(stack);
 	const char *entry = calls_entry(stack);
 
@@ -76,7 +74,8 @@ static struct flag *flag_site(struct flags *flags, const struct site *site,
 
 	VEC_FOR (earlier, flags->findings)
 		effect |= earlier->off_cpu && earlier->severity != SEVERITY_INFO &&
-			  earlier->stack && earlier->stack->names_only == site->stack->names_only;
+			  earlier->stack &&
+			  stack_name(flags, earlier->stack) == stack_name(flags, site->stack);
 	struct flag *flag = flag_add(flags, "blocking-calls", SEVERITY_WARNING);
 	flag_place(flag, site->process, site->time_ns, site->time_ns + site->ns);
 	flag->effect = effect;
@@ -90,7 +89,7 @@ static struct flag *flag_site(struct flags *flags, const struct site *site,
 	flag->off_cpu = true;
 	flag->message =
 		FLAG_SAY(flags, "Polls blocked %s, %s in %s.", text_plural(site->count, "time").s,
-			 wait ? wait->doing : "waiting", site_name(flags, site));
+			 wait ? wait->doing : "waiting", stack_name(flags, site->stack));
 	flag->fix = wait ? wait->fix : "Move the call to a thread that is not a worker.";
 	if (site->total_ns)
 		FLAG_NOTE(flags, flag, "That is %s of all time in polls.",
@@ -102,12 +101,35 @@ static struct flag *flag_site(struct flags *flags, const struct site *site,
 	return flag;
 }
 
+/* One call can block at several places in the kernel, and have several callers' callers. */
+static void merge_by_name(struct state *state, struct flags *flags)
+{
+	struct map firsts = {0};
+
+	VEC_SORT(state->sites, worst_first);
+	VEC_FOR (site, state->sites) {
+		const struct wait_kind *wait = calls_wait_kind(site->stack);
+		uint64_t key = hash_mix(hash_mix(0, intern_id(stack_name(flags, site->stack))),
+					(uintptr_t)wait);
+		struct site **first = MAP_GET(&firsts, key, struct site *);
+		if (!*first) {
+			*first = site;
+			continue;
+		}
+		(*first)->count += site->count;
+		(*first)->total_ns += site->total_ns;
+		site->count = 0;
+	}
+	map_free(&firsts);
+}
+
 static void report(void *self, struct flags *flags)
 {
 	struct state *state = self;
 	uint64_t enough_ns = trace_max(ENOUGH_NS, flags->overview.polls.durations.total / 100);
 	struct flag *flag = NULL;
 
+	merge_by_name(state, flags);
 	VEC_SORT(state->sites, worst_first);
 	VEC_FOR (site, state->sites) {
 		if (site->count <= ENOUGH_SAMPLES || (site->total_ns && site->total_ns < enough_ns))
@@ -119,7 +141,8 @@ static void report(void *self, struct flags *flags)
 			flag = flag_site(flags, site, wait);
 		else if (flag->evidence_count < 3)
 			FLAG_NOTE(flags, flag, "They also blocked %s in %s.",
-				  text_plural(site->count, "time").s, site_name(flags, site));
+				  text_plural(site->count, "time").s,
+				  stack_name(flags, site->stack));
 	}
 }
 

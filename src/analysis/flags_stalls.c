@@ -45,11 +45,14 @@ static void observe(void *self, struct trace *trace)
 }
 
 /* Everything but the message, which needs the clause that this returns. */
-static const char *describe(struct flags *flags, struct flag *flag, const struct stall *stall)
+static const char *describe(struct flags *flags, struct flag *flag, const struct stall_group *group)
 {
+	const struct stall *stall = &group->worst;
 	const struct verdict *verdict = &stall->verdict;
 	struct wording words = verdict_wording(flags->overview.trace, verdict);
 
+	if (verdict->cause == CAUSE_QUEUED_BEHIND)
+		wording_add_culprit(&words, flags->overview.trace, &group->culprit);
 	flag_place(flag, stall->process, stall->at.start_ns, stall->at.end_ns);
 	flag->cause = cause_name(verdict->cause);
 	flag->basis = verdict->basis;
@@ -90,7 +93,7 @@ static void flag_poll(struct flags *flags, const char *check, enum severity seve
 	struct flag *flag = flag_add(flags, check, severity);
 
 	flag_add_evidence(flag, split_wording(trace, &stall->verdict.split));
-	const char *clause = describe(flags, flag, stall);
+	const char *clause = describe(flags, flag, group);
 	flag->count = group->count;
 	flag->cost_ns = group->total_ns;
 	flag->message = SAY(trace, "%s %s its worker for %s%s: it was %s.",
@@ -116,7 +119,8 @@ static struct flag *cause_of_wait(struct flags *flags, const struct stall_group 
 	const struct ahead *ahead = &stall->verdict.ahead;
 	bool behind_long_poll = stall->verdict.cause == CAUSE_QUEUED_BEHIND &&
 				interval_ns(ahead->longest) > STALL_POLL_NS;
-	enum cause cause = behind_long_poll ? group->culprit.cause : stall->verdict.cause;
+	enum cause cause = stall->verdict.cause == CAUSE_QUEUED_BEHIND ? group->culprit.cause
+								       : stall->verdict.cause;
 	bool starved = cause == CAUSE_CPU_STARVATION || cause == CAUSE_THROTTLED;
 
 	VEC_FOR (flag, flags->findings) {
@@ -157,7 +161,7 @@ static void flag_wait(struct flags *flags, const struct stalls *stalls,
 			  text_duration(interval_ns(stall->at)).s);
 	}
 	struct flag *flag = flag_add(flags, "sched-delay", severity_of(group));
-	const char *clause = describe(flags, flag, stall);
+	const char *clause = describe(flags, flag, group);
 	flag->effect = effect;
 	flag->count = group->count;
 	flag->cost_ns = group->total_ns;
@@ -165,8 +169,7 @@ static void flag_wait(struct flags *flags, const struct stalls *stalls,
 			    group->count > 1 ? "up to " : "",
 			    text_duration(interval_ns(stall->at)).s, clause);
 	if (stall->verdict.cause == CAUSE_QUEUED_BEHIND) {
-		FLAG_NOTE(flags, flag, "That poll was %s.",
-			  verdict_wording(trace, &group->culprit).clause);
+
 		flag->stack = group->culprit.blame.stack;
 		flag->off_cpu = group->culprit.off_cpu;
 	}
@@ -175,6 +178,7 @@ static void flag_wait(struct flags *flags, const struct stalls *stalls,
 	flag->file = location_source(
 		trace, stall->verdict.cause == CAUSE_WAKE_BURST ? ahead->waker : ahead->location,
 		&flag->line);
+	flag->file_is_spawn = flag->file != NULL;
 	if (aftermath)
 		flag_add_evidence(
 			flag,

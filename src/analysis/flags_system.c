@@ -1,4 +1,5 @@
-/* strand, failed-submit and cpu-throttled: what the kernel and the in-flight table say. */
+/* crash, strand, failed-submit and cpu-throttled: what the kernel and the in-flight table say. */
+#include "calls.h"
 #include "flag_rules.h"
 #include "strands.h"
 
@@ -161,11 +162,40 @@ static void flag_throttling(struct flags *flags, const struct state *state)
 	flag->fix = "Raise the container's CPU limit, or run fewer threads.";
 }
 
+static void flag_crash(struct flags *flags, const struct incident *crash)
+{
+	const struct trace_stack *stack = crash->stack;
+	size_t own = stack ? calls_own_frame(stack) : 0;
+	const char *message =
+		FLAG_SAY(flags, "The process crashed with %s%s%s%s%s.", say_name(crash->signal).s,
+			 stack && own < stack->depth ? " in " : "",
+			 stack && own < stack->depth ? say_name(stack->frames[own]->name).s : "",
+			 crash->task ? ", while running " : "",
+			 crash->task ? say_task(crash->location).s : "");
+
+	VEC_FOR (earlier, flags->findings)
+		if (earlier->message == message) {
+			earlier->count++;
+			return;
+		}
+	struct flag *flag = flag_add(flags, "crash", SEVERITY_CRITICAL);
+	flag_place(flag, crash->process, crash->start_ns, crash->start_ns);
+	flag->message = message;
+	flag->worker = crash->worker;
+	flag->task = crash->task;
+	flag->location = crash->task ? crash->location : NULL;
+	flag->stack = stack;
+	flag->fix = "Look at what ran just before it, and at the core dump if there is one.";
+}
+
 static void report(void *self, struct flags *flags)
 {
 	struct state *state = self;
 	const struct strands *strands = &state->strands;
 
+	VEC_FOR (incident, flags->overview.incidents.rows)
+		if (incident->kind == INCIDENT_CRASH)
+			flag_crash(flags, incident);
 	strands_finish(&state->strands);
 	VEC_FOR (strand, strands->stranded)
 		flag_strand(flags, strand);

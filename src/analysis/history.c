@@ -1,69 +1,11 @@
 #include "history.h"
 
-#define DEFAULT_HZ 99 /* dial9's and ours */
-
 /* What is known of a task's next poll. */
 struct pending {
 	uint64_t ready_ns;
 	const char *waker_location;
 	enum readiness readiness;
 };
-
-size_t history_search(const void *items, size_t count, size_t each, uint64_t time_ns)
-{
-	size_t low = 0;
-
-	while (low < count) {
-		size_t middle = low + (count - low) / 2;
-		const struct interval *at = (const void *)((const char *)items + middle * each);
-		if (at->end_ns < time_ns)
-			low = middle + 1;
-		else
-			count = middle;
-	}
-	return low;
-}
-
-struct past_lane *history_lane(const struct history *history, uint64_t worker)
-{
-	const size_t *number = map_find(&history->lane_numbers, worker);
-
-	return number ? &history->lanes.items[*number] : NULL;
-}
-
-struct past_poll *history_poll_at(const struct past_lane *lane, uint64_t time_ns)
-{
-	size_t index = HISTORY_SEARCH(lane->polls, time_ns);
-
-	return index < lane->polls.count && lane->polls.items[index].at.start_ns <= time_ns
-		       ? &lane->polls.items[index]
-		       : NULL;
-}
-
-uint64_t history_sample_period_ns(const struct history *history)
-{
-	uint64_t hz = trace_metadata_number(history->process, "cpu.profile.frequency_hz");
-
-	if (!hz && !history->on_cpu_samples)
-		return 0;
-	return trace_max(1000 * NS_PER_MS / (hz ? hz : DEFAULT_HZ), 1);
-}
-
-uint64_t history_uncovered_ns(const struct history *history, uint64_t worker, struct interval at)
-{
-	uint64_t uncovered_ns = 0;
-
-	VEC_FOR (gap, history->gaps) {
-		if (worker != TRACE_NO_WORKER && !gap->every_worker && gap->worker != worker)
-			continue;
-		struct interval part =
-			interval_clip(at, (struct interval){gap->from_ns, gap->until_ns});
-		uncovered_ns += interval_ns(part);
-		if (interval_ns(part))
-			at.start_ns = part.end_ns; /* they come by start, and can overlap */
-	}
-	return uncovered_ns;
-}
 
 /* Returns how many entries went. */
 static size_t drop_front(void *items, size_t *count, size_t each, uint64_t before_ns)
@@ -134,16 +76,23 @@ static bool admit(struct history *history, uint64_t start_ns)
 	return true;
 }
 
-static struct past_lane *lane_of(struct history *history, const struct trace_worker *worker)
+static struct past_lane *lane_numbered(struct history *history, uint64_t worker)
 {
-	struct past_lane *lane = history_lane(history, worker->id);
+	struct past_lane *lane = history_lane(history, worker);
 
 	if (!lane) {
 		size_t number = history->lanes.count;
 		lane = VEC_AT(history->lanes, number);
-		lane->worker = worker->id;
-		*MAP_GET(&history->lane_numbers, worker->id, size_t) = number;
+		lane->worker = worker;
+		*MAP_GET(&history->lane_numbers, worker, size_t) = number;
 	}
+	return lane;
+}
+
+static struct past_lane *lane_of(struct history *history, const struct trace_worker *worker)
+{
+	struct past_lane *lane = lane_numbered(history, worker->id);
+
 	lane->tid = worker->tid;
 	return lane;
 }
@@ -287,18 +236,16 @@ static void on_active(void *self, const struct trace_period *period)
 	add_period(self, period, false);
 }
 
-static void add_absence(struct history *history, const struct trace_sample *sample, uint64_t ns)
+static void add_absence(struct history *history, const struct trace_sample *sample)
 {
-	const struct trace_event *event = sample->event;
+	uint64_t ns = sample->duration_ns;
 	struct past_absence past = {
 		.at = {sample->time_ns, sample->time_ns + trace_min(ns, ~sample->time_ns - 1)},
 		.tid = sample->tid,
-		.queued_ns = event_field_number(event, "xtc.preempted")
-				     ? ns
-				     : trace_min(event_field_number(event, "xtc.queued_ns"), ns),
+		.queued_ns = sample->preempted ? ns : trace_min(sample->queued_ns, ns),
 		.stack = sample->stack,
-		.waker_tid = event_field_number(event, "xtc.waker_tid"),
-		.waker_name = event_field_string(event, "xtc.waker_name"),
+		.waker_tid = sample->waker_tid,
+		.waker_name = sample->waker_name,
 	};
 	bool admitted = admit(history, sample->time_ns);
 	struct past_lane *lane = history_lane(history, sample->worker);
@@ -323,9 +270,8 @@ static void on_sample(void *self, const struct trace_sample *sample)
 	history->on_cpu_samples += !sample->off_cpu;
 	if (!sample->off_cpu)
 		++*MAP_GET(&history->thread_samples, sample->tid, uint64_t);
-	uint64_t ns = sample->off_cpu ? event_field_number(sample->event, "xtc.duration_ns") : 0;
-	if (ns) {
-		add_absence(history, sample, ns);
+	if (sample->off_cpu && sample->duration_ns) {
+		add_absence(history, sample);
 		return;
 	}
 	/* A poll that runs past `until_ns` needs its later samples too. */
@@ -391,10 +337,11 @@ static void add_tick(struct history *history, const struct trace_event *event)
 		event_field_number(event, "queued_ns"),
 		event_field(event, "queued_ns")->type != D9_ABSENT,
 	};
-	struct past_lane *lane = history_lane(history, event_owning_worker(event));
+	uint64_t worker = event_owning_worker(event);
 
-	if (!lane)
+	if (worker == TRACE_NO_WORKER)
 		return;
+	struct past_lane *lane = lane_numbered(history, worker);
 	struct past_tick before = lane->clocks;
 	bool admitted = admit(history, before.at.end_ns) || running_poll(lane);
 	lane->clocks = now;

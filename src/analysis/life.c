@@ -28,6 +28,33 @@ static void split_parking(struct parking *parking, const struct history *history
 	ns[SPLIT_PARKED] = interval_ns(parking->at) - split_total(&parking->split);
 }
 
+/*
+ * No poll follows, so only the in-flight table can say how the task was left. Takes the time for
+ * which it was runnable off the end of `at`, and returns what it was parked on before that.
+ */
+static enum trace_poll_ending left_waiting(struct life *life, const struct history *history,
+					   uint64_t task, struct interval *at,
+					   enum trace_poll_ending ending)
+{
+	static const char *const waits[] = {"other", "timer", "fd", "message", "io"};
+
+	VEC_FOR (live, history->process->live_tasks) {
+		if (live->task != task || !task)
+			continue;
+		if (strcmp(live->stage, "woken") == 0 || strcmp(live->stage, "queued") == 0) {
+			uint64_t ns = interval_overlap_ns(
+				*at, (struct interval){live->since_ns, UINT64_MAX});
+			life->split.ns[SPLIT_QUEUED] += ns;
+			life->unserved_ns += ns;
+			at->end_ns -= ns;
+		}
+		for (unsigned i = 0; i < sizeof(waits) / sizeof(*waits); i++)
+			if (strcmp(live->wait, waits[i]) == 0 && live->since_ns <= at->start_ns)
+				return TRACE_END_PARKED + i;
+	}
+	return ending;
+}
+
 /* The time between two polls of a task, either of which may be missing. */
 static void add_between(struct life *life, const struct history *history, uint64_t task,
 			struct interval at, struct piece before, struct piece after)
@@ -37,6 +64,8 @@ static void add_between(struct life *life, const struct history *history, uint64
 	struct interval wait =
 		readiness ? interval_clip(poll_wait(after.poll), at) : (struct interval){0};
 
+	if (!after.poll)
+		ending = left_waiting(life, history, task, &at, ending);
 	if (interval_ns(wait)) {
 		life->split.ns[SPLIT_QUEUED] += interval_ns(wait);
 		*VEC_PUSH(life->waits) = (struct piece){after.lane, after.poll, wait};
@@ -224,6 +253,9 @@ struct verdict life_verdict(const struct life *life, const struct history *histo
 	}
 	if (parked_ns == most_ns)
 		return verdict_of_parking(life, worst);
+	if (life->unserved_ns > most_ns / 2)
+		return (struct verdict){
+			CAUSE_NEVER_RAN, BASIS_OBSERVED, {{[SPLIT_QUEUED] = life->unserved_ns}}};
 	*worst = piece_longest(life->waits.items, life->waits.count)->at;
 	return verdict_of_queue(history, life->waits.items, life->waits.count);
 }

@@ -15,6 +15,7 @@ struct parking {
 /* All zeros is empty. Like its pieces, it lasts until the history next grows. */
 struct life {
 	struct split split;
+	uint64_t unserved_ns; /* of the queued time, that which no poll ended */
 	VEC(struct piece) polls, waits;
 	VEC(struct parking) parkings;
 };

@@ -21,6 +21,7 @@ analysis_lib = static_library(
   'histogram.c',
   'incidents.c',
   'history.c',
+    'history_lookup.c',
   'inside.c',
   'io.c',
   'life.c',

@@ -2,7 +2,8 @@
 #include "blame.h"
 
 #define LONGEST_PIECE_NS (2000 * NS_PER_MS)
-#define PINNED_SHARE 0.6 /* of a wait, for which a thread must have run to be suspected */
+/* A lock's holder can itself be short of CPU, so where a lock is certain, less running will do. */
+#define HOLDER_SHARE 0.2
 
 struct witness {
 	const char *name;
@@ -155,18 +156,23 @@ static double usual_share(const struct history *history, uint64_t tid)
 
 /* Of the threads that ran throughout, the one that otherwise runs least is least a coincidence. */
 static struct suspect pinned_thread(const struct history *history, const struct map *others,
-				    double expected)
+				    double expected, double least_share)
 {
 	struct suspect best = {.basis = BASIS_INFERRED};
 
 	MAP_FOR (struct witness, other, others) {
-		if (expected < ENOUGH_EXPECTED || other->samples < ENOUGH_EXPECTED ||
-		    (double)other->samples < PINNED_SHARE * expected)
+		if (expected < ENOUGH_EXPECTED ||
+		    other->samples < (least_share < PINNED_SHARE ? 2 : ENOUGH_EXPECTED) ||
+		    (double)other->samples < least_share * expected)
 			continue;
 		double share = usual_share(history, map_key(other));
+		/* One that runs as much at other times is no suspect, unless it never stopped. */
+		if (least_share < PINNED_SHARE && (double)other->samples < share * expected)
+			continue;
 		int order = best.tid ? ORDER(share, best.usual_share) : -1;
 		if (order < 0 || (!order && map_key(other) < best.tid))
 			best = (struct suspect){map_key(other), other->name, BASIS_INFERRED,
+						.share = (double)other->samples / expected,
 						.usual_share = share};
 	}
 	return best;
@@ -208,7 +214,13 @@ static void judge_waiting(struct verdict *verdict, const struct testimony *heard
 static enum split_part leading_part(struct verdict *verdict, const struct testimony *heard)
 {
 	enum split_part part = split_largest(&verdict->split);
+	const uint64_t *ns = verdict->split.ns;
 
+	/* Each block gives the CPU away, so waiting to have it back is the block's doing. */
+	if (part == SPLIT_PREEMPTED && heard->off_cpu.stack &&
+	    ns[SPLIT_BLOCKED] > ns[SPLIT_RUNNING] &&
+	    ns[SPLIT_BLOCKED] > split_total(&verdict->split) / 10)
+		return SPLIT_BLOCKED;
 	if (part != SPLIT_UNKNOWN)
 		return part;
 	verdict->basis = BASIS_INFERRED;
@@ -235,7 +247,8 @@ struct verdict verdict_of_polls(const struct history *history, const struct piec
 		verdict.expected_samples = (double)split_total(&verdict.split) / (double)period_ns;
 	MAP_FOR (struct witness, other, &heard.others)
 		verdict.others_samples += other->samples;
-	struct suspect pinned = pinned_thread(history, &heard.others, verdict.expected_samples);
+	struct suspect pinned =
+		pinned_thread(history, &heard.others, verdict.expected_samples, PINNED_SHARE);
 
 	enum split_part part = leading_part(&verdict, &heard);
 	if (part == SPLIT_RUNNING) {
@@ -243,9 +256,13 @@ struct verdict verdict_of_polls(const struct history *history, const struct piec
 	} else if (part == SPLIT_PREEMPTED) {
 		verdict.cause = CAUSE_CPU_STARVATION;
 		verdict.suspect = pinned;
+		verdict.blame = heard.on_cpu;
 	} else if (part != SPLIT_UNKNOWN) {
 		judge_waiting(&verdict, &heard, pinned);
 	}
+	if (verdict.cause == CAUSE_LOCK && !verdict.suspect.tid)
+		verdict.suspect = pinned_thread(history, &heard.others, verdict.expected_samples,
+						HOLDER_SHARE);
 	if (verdict.cause == CAUSE_CPU_STARVATION || (verdict.off_cpu && !verdict.wait))
 		verdict_check_throttling(&verdict, history, pieces, count, verdict.split.ns[part]);
 	if (verdict.suspect.tid)

@@ -8,6 +8,7 @@
 
 /* With fewer samples expected than this, finding none says nothing. */
 #define ENOUGH_EXPECTED 3
+#define PINNED_SHARE 0.6 /* of a wait: a thread that ran for so much ran throughout */
 #define EVIDENCE_LINES 8
 
 /* Part of a poll, or of the wait before it. It lasts until the history next grows. */
@@ -19,10 +20,11 @@ struct piece {
 
 /* What a set of stacks mostly shows. */
 struct blame {
-	const struct trace_stack *stack; /* the heaviest; NULL if there is none */
-	const struct trace_frame *frame; /* the program's innermost that most have; or NULL */
-	uint64_t samples, agreeing;      /* all of them, and those with that frame */
-	bool in_system;                  /* most were in system calls */
+	const struct trace_stack *stack;  /* the heaviest; NULL if there is none */
+	const struct trace_frame *frame;  /* the program's innermost that most have; or NULL */
+	const struct trace_frame *caller; /* the next of the program's own; or NULL */
+	uint64_t samples, agreeing;       /* all of them, and those with that frame */
+	bool in_system;                   /* most were in system calls */
 };
 
 /* Another thread that had a hand in it. */
@@ -32,7 +34,8 @@ struct suspect {
 	enum basis basis;
 	struct blame doing; /* meanwhile */
 	bool blocked;       /* whether `doing` is from off-CPU stacks */
-	double usual_share; /* of the whole trace, for which it runs */
+	double share;       /* of the wait, for which it ran */
+	double usual_share; /* of the whole trace */
 	/* Of the trace's other long waits that could show it, how many do. */
 	uint64_t other_waits, corroborating;
 };
@@ -102,6 +105,9 @@ struct victims verdict_victims(const struct history *history, struct piece piece
 struct wording verdict_wording(struct trace *trace, const struct verdict *verdict);
 /* Adds a line of evidence, if there is room. */
 void wording_add(struct wording *wording, const char *line);
+/* Adds why the poll in front was slow. */
+void wording_add_culprit(struct wording *wording, struct trace *trace,
+			 const struct verdict *culprit);
 const char *split_wording(struct trace *trace, const struct split *split);
 /* `subject` begins the sentence, such as "It". */
 const char *victims_wording(struct trace *trace, const char *subject,

@@ -29,6 +29,7 @@ static uint64_t off_cpu_by_switches(const struct history *history, struct piece 
 	size_t looks = MOST_SAMPLES;
 
 	if (interval_ns(piece.at) <= LONG_NS || !history->samples.count ||
+	    trace_metadata(history->process, "xtc.version") ||
 	    trace_metadata_number(history->process, "sched.profile.sample_interval") > 1)
 		return 0;
 	HISTORY_FOR(sample, history->samples, period->at)

@@ -21,6 +21,9 @@ static const char *where(struct trace *trace, const struct blame *blame, bool wi
 	if (entry && frame)
 		return SAY(trace, " in %s, called from %s", say_name(entry).s,
 			   say_name(frame->name).s);
+	if (blame->caller)
+		return SAY(trace, " in %s, called from %s", say_name(frame->name).s,
+			   say_name(blame->caller->name).s);
 	if (!entry && !frame && blame->stack) {
 		size_t index = 0;
 		while (index + 1 < blame->stack->depth && blame->stack->frames[index]->kernel)
@@ -88,9 +91,11 @@ static void add_suspect(struct wording *words, struct trace *trace, const struct
 		ADD(words, trace, "The kernel saw %s end the wait.", thread(trace, suspect));
 	else
 		ADD(words, trace,
-		    "The thread is inferred: it ran throughout the wait, and for %.0f%% of the "
-		    "whole "
+		    "The thread is inferred: it ran %s the wait, and for %.0f%% of the whole "
 		    "trace.",
+		    suspect->share < PINNED_SHARE
+			    ? SAY(trace, "for about %.0f%% of", 100 * suspect->share)
+			    : "throughout",
 		    100 * suspect->usual_share);
 	if (suspect->blocked && suspect->doing.stack)
 		ADD(words, trace, "Meanwhile that thread was itself blocked%s.",
@@ -140,12 +145,17 @@ static void word_waiting(struct wording *words, struct trace *trace, const struc
 
 	if (suspect->tid)
 		whose = SAY(trace, "; %s %s %s", lock ? "the holder" : "it",
-			    suspect->basis == BASIS_OBSERVED ? "was" : "was probably",
+			    suspect->basis == BASIS_OBSERVED ? "was"
+			    : suspect->share < PINNED_SHARE  ? "was possibly"
+							     : "was probably",
 			    thread(trace, suspect));
 	words->clause = SAY(trace, "%s%s%s", doing, where(trace, &verdict->blame, true), whose);
 	words->fix = verdict->wait ? verdict->wait->fix
 				   : "Record with the offcpu source, which shows the call that "
 				     "waits; then move that call off the worker.";
+	if (verdict->split.ns[SPLIT_PREEMPTED] > verdict->split.ns[SPLIT_BLOCKED])
+		words->clause = SAY(trace, "%s; it also waited %s for a CPU", words->clause,
+				    text_duration(verdict->split.ns[SPLIT_PREEMPTED]).s);
 	if (suspect->tid)
 		add_suspect(words, trace, verdict);
 	else if (lock || verdict->cause == CAUSE_THREAD_WAIT || !verdict->wait)
@@ -182,6 +192,11 @@ static void word_starved(struct wording *words, struct trace *trace, const struc
 		if (verdict->expected_samples >= ENOUGH_EXPECTED && !verdict->others_samples)
 			wording_add(words, "So the CPU went to another process.");
 	}
+	/* With a CPU to itself, it would still have been long. */
+	if (!verdict->off_cpu && verdict->split.ns[SPLIT_RUNNING] > 10 * LONG_NS)
+		words->clause = SAY(trace, "%s; it also ran for %s%s", words->clause,
+				    text_duration(verdict->split.ns[SPLIT_RUNNING]).s,
+				    where(trace, &verdict->blame, verdict->blame.in_system));
 }
 
 static void word_queued(struct wording *words, struct trace *trace, const struct verdict *verdict)
@@ -306,6 +321,11 @@ struct wording verdict_wording(struct trace *trace, const struct verdict *verdic
 	case CAUSE_BACKLOG:
 		word_queued(&words, trace, verdict);
 		break;
+	case CAUSE_NEVER_RAN:
+		words.clause = "runnable, and still had not run when the trace ended";
+		words.fix = "Look for a wake that does not reach a run queue, or a task that keeps "
+			    "the worker.";
+		break;
 	case CAUSE_LATE_WORKER:
 		word_late_worker(&words, trace, verdict);
 		break;
@@ -313,6 +333,17 @@ struct wording verdict_wording(struct trace *trace, const struct verdict *verdic
 		word_waiting(&words, trace, verdict);
 	}
 	return words;
+}
+
+void wording_add_culprit(struct wording *wording, struct trace *trace,
+			 const struct verdict *culprit)
+{
+	struct wording its = verdict_wording(trace, culprit);
+
+	ADD(wording, trace, "That poll was %s.", its.clause);
+	/* Yielding sooner is no cure for a poll that was not running. */
+	if (culprit->cause > CAUSE_SYSTEM_CALLS)
+		wording->fix = its.fix;
 }
 
 const char *victims_wording(struct trace *trace, const char *subject, const struct victims *victims)

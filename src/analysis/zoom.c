@@ -49,7 +49,7 @@ static struct thread *thread_of(struct zoom *zoom, uint64_t tid, uint64_t worker
 static void on_sample(void *self, const struct trace_sample *sample)
 {
 	struct zoom *zoom = self;
-	uint64_t ns = sample->off_cpu ? event_field_number(sample->event, "xtc.duration_ns") : 0;
+	uint64_t ns = sample->off_cpu ? sample->duration_ns : 0;
 
 	if (sample->time_ns > zoom->window.end_ns && !map_find(&zoom->threads, sample->tid))
 		return;

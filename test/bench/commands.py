@@ -15,6 +15,11 @@ from analyze import MESON_SKIP, ROUNDS, TRACE
 MAX_RATIO = 2.0
 LIMITED = [
     "analyze",
+    "flags",
+    "explain",
+    "explain --span query_metric",
+    "explain --task 3",
+    "zoom PATH 3195",
     "rank",
     "rank --by location",
     "flamegraph",
@@ -33,8 +38,10 @@ def cpu_seconds(command: str, trace: str) -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
+    words = (command if "PATH" in command else command + " PATH").split()
     before = so_far()
-    subprocess.run([sys.argv[1], *command.split(), trace], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run([sys.argv[1], *(trace if word == "PATH" else word for word in words)],
+                   stdout=subprocess.DEVNULL, check=True)
     return so_far() - before
 
 

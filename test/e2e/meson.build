@@ -2,6 +2,7 @@
 e2e_tests = [
   'crash',
   'debuggers',
+  'corpus',
   'decoding',
   'export',
   'flamegraph',
@@ -22,12 +23,13 @@ e2e_tests = [
   'spill_storm',
   'timeline',
   'trace_library',
+  'verdicts',
   'triggers',
   'unattended',
 ]
 
 # Those that run again in the sanitized builds.
-e2e_asan = ['hooks', 'spill_storm', 'real_traces']
+e2e_asan = ['verdicts', 'hooks', 'spill_storm', 'real_traces']
 e2e_tsan = ['spill_storm']
 
 foreach name : e2e_tests
@@ -37,6 +39,8 @@ foreach name : e2e_tests
     args: ['-q', '-rs', '-p', 'no:cacheprovider', files('test_' + name + '.py')],
     suite: ['e2e'] + (name in e2e_asan ? ['asan'] : []) + (name in e2e_tsan ? ['tsan'] : []),
     env: test_env,
+    # Another test's load would be a cause that nobody planted.
+    is_parallel: name != 'corpus',
     timeout: 600,
   )
 endforeach

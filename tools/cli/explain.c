@@ -118,7 +118,8 @@ static void print_next(const struct reading *reading, const struct explanation *
 		       text_offset(subject->process, subject->at.start_ns).s,
 		       text_offset(subject->process, subject->at.end_ns).s);
 	} else if (subject->kind == SUBJECT_TASK && subject->open &&
-		   answer->worst.end_ns == subject->at.end_ns &&
+		   (answer->worst.end_ns == subject->at.end_ns ||
+		    verdict->cause == CAUSE_NEVER_RAN) &&
 		   trace_metadata(subject->process, "xtc.live_tasks")) {
 		reading_print_command(reading, "strands", subject->process);
 	} else {
@@ -307,10 +308,9 @@ const struct cli_command cmd_explain = {
 	.usage = "[OPTION]... PATH...",
 	.description =
 		"Splits its time into running, preempted, blocked, queued and waiting for I/O,\n"
-		"beside the median of its kind; then gives the cause, and whom it delayed. "
-		"Without\n"
-		"options it takes the worst poll. TIME is milliseconds from the trace's first\n"
-		"scheduler event, or RFC 3339 as in a log.",
+		"beside the median of its kind; then gives the cause, and whom it delayed.\n"
+		"By default it takes the worst poll. TIME is milliseconds from the trace's\n"
+		"first scheduler event, or RFC 3339 as in a log.",
 	.example = "xtc-tail explain trace/\n"
 		   "xtc-tail explain trace/ --at 2026-06-15T22:52:28.669Z\n"
 		   "xtc-tail explain trace/ --field request_id=42",

@@ -47,7 +47,8 @@ static void print_flag(const struct reading *reading, const struct flag *flag, s
 	if (flag->process)
 		print_place(reading, flag);
 	if (flag->file)
-		printf("   Where: %s:%" PRIu32 "\n", text_label(flag->file, 80).s, flag->line);
+		printf("   Where: %s:%" PRIu32 "%s\n", text_label(flag->file, 66).s, flag->line,
+		       flag->file_is_spawn ? " (where it is spawned)" : "");
 	print_sentence("   Fix:   ", flag->fix);
 }
 
@@ -98,7 +99,7 @@ static void print_next(const struct reading *reading, const struct flag *flag)
 		text_write_shell_word(stdout, flag->span);
 	} else if (is(flag, "sched-delay") && flag->task) {
 		print_explain_turn(reading, flag->process, at, flag->task);
-	} else if (flag->location && flag->worker != TRACE_NO_WORKER) {
+	} else if (!is(flag, "crash") && flag->location && flag->worker != TRACE_NO_WORKER) {
 		print_explain_poll(reading, flag->process, at, flag->worker);
 	} else {
 		print_zoom(reading, flag->process, at);

@@ -1,0 +1,60 @@
+/* Questions to a history. */
+#include "history.h"
+
+#define DEFAULT_HZ 99 /* dial9's and ours */
+
+size_t history_search(const void *items, size_t count, size_t each, uint64_t time_ns)
+{
+	size_t low = 0;
+
+	while (low < count) {
+		size_t middle = low + (count - low) / 2;
+		const struct interval *at = (const void *)((const char *)items + middle * each);
+		if (at->end_ns < time_ns)
+			low = middle + 1;
+		else
+			count = middle;
+	}
+	return low;
+}
+
+struct past_lane *history_lane(const struct history *history, uint64_t worker)
+{
+	const size_t *number = map_find(&history->lane_numbers, worker);
+
+	return number ? &history->lanes.items[*number] : NULL;
+}
+
+struct past_poll *history_poll_at(const struct past_lane *lane, uint64_t time_ns)
+{
+	size_t index = HISTORY_SEARCH(lane->polls, time_ns);
+
+	return index < lane->polls.count && lane->polls.items[index].at.start_ns <= time_ns
+		       ? &lane->polls.items[index]
+		       : NULL;
+}
+
+uint64_t history_sample_period_ns(const struct history *history)
+{
+	uint64_t hz = trace_metadata_number(history->process, "cpu.profile.frequency_hz");
+
+	if (!hz && !history->on_cpu_samples)
+		return 0;
+	return trace_max(1000 * NS_PER_MS / (hz ? hz : DEFAULT_HZ), 1);
+}
+
+uint64_t history_uncovered_ns(const struct history *history, uint64_t worker, struct interval at)
+{
+	uint64_t uncovered_ns = 0;
+
+	VEC_FOR (gap, history->gaps) {
+		if (worker != TRACE_NO_WORKER && !gap->every_worker && gap->worker != worker)
+			continue;
+		struct interval part =
+			interval_clip(at, (struct interval){gap->from_ns, gap->until_ns});
+		uncovered_ns += interval_ns(part);
+		if (interval_ns(part))
+			at.start_ns = part.end_ns; /* they come by start, and can overlap */
+	}
+	return uncovered_ns;
+}

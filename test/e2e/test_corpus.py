@@ -1,0 +1,133 @@
+"""Each planted cause is the top finding, as root and without; no healthy twin gets a warning."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, XTC_TAIL, run, xtc_tail, xtc_tail_json
+
+SERVICE = BUILD / "test" / "programs" / "corpus_service"
+NOBODY = 65534
+MS = 1_000_000
+ATTEMPTS = 3
+
+# The top finding's check and cause, and what its headline must name.
+CORPUS = {
+    "spin": ("long-poll", "own-code", ["'report'", "render_report"]),
+    "syscalls": ("long-poll", "system-calls", ["'import'", "read", "drain_device"]),
+    "sleep": ("long-poll", "sleep", ["'retry'", "back_off"]),
+    "fsync": ("long-poll", "disk", ["'commit'", "fsync", "commit_journal"]),
+    "mutex": ("long-poll", "lock", ["'lookup'", "look_up_key", "'compactor'"]),
+    "hog": ("long-poll", "cpu-starvation", ["no CPU"]),
+    "head-of-line": ("sched-delay", "queued-behind", ["'request'", "behind 'export'"]),
+    "burst": ("sched-delay", "wake-burst", ["woken by 'broadcast'"]),
+    "leak": ("task-leak", "task-leak", ["'session'"]),
+    "slow-stage": ("slow-stage", "slow-stage", ["'parse' is the slow", "'store' starves"]),
+    "lost-wakeup": ("strand", "lost-wakeup", ["'consumer'"]),
+}
+
+
+@pytest.fixture(scope="module")
+def home():
+    """A copy of the programs that any user can run, on a disk if /var/tmp is one."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        for path in [XTC_TAIL, SERVICE, *BUILD.glob("src/*.so*")]:
+            copy = Path(name) / path.relative_to(BUILD)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_file():
+                shutil.copy(path, copy, follow_symlinks=False)
+        run("chmod", "-R", "a+rX", name)
+        yield Path(name)
+
+
+@pytest.fixture(params=["root", "user"])
+def user(request):
+    """The uid to switch to, or None."""
+    if os.geteuid() != 0 and request.param == "root":
+        pytest.skip("needs root")
+    return NOBODY if os.geteuid() == 0 and request.param == "user" else None
+
+
+@contextlib.contextmanager
+def hog():
+    def start():
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+    spin = "import time\nend = time.time() + 20\nwhile time.time() < end: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], preexec_fn=start) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def record(home, user, *argv):
+    """The trace, and whether the machine itself got in the way, by the program's own account."""
+    place = Path(tempfile.mkdtemp(dir=home))
+    place.chmod(0o777)
+    starved = argv == ("hog",)
+    with hog() if starved else contextlib.nullcontext():
+        done = run(home / XTC_TAIL.relative_to(BUILD), "record", "-o", "trace", "--",
+                   home / SERVICE.relative_to(BUILD), *argv, cwd=place,
+                   user=user, group=user, extra_groups=[] if user else None)
+    noise = json.loads(done.stdout)
+    disturbed = noise["longest_run_queue_ns"] > 2 * MS or noise["latest_tick_ns"] > 4 * MS
+    return place / "trace", disturbed and not starved
+
+
+def judge(home, user, argv, check):
+    """A wrong answer fails at once, unless the run had a second cause that nobody planted."""
+    for _ in range(ATTEMPTS):
+        trace, disturbed = record(home, user, *argv)
+        try:
+            return check(trace, xtc_tail_json("flags", trace))
+        except AssertionError:
+            print(xtc_tail("flags", trace, "--all").stdout)
+            if not disturbed:
+                raise
+    pytest.skip("the machine is too busy: its own load stalled the workers in every attempt")
+
+
+def fsync_blocks(home):
+    with tempfile.TemporaryFile(dir=home, buffering=0) as file:
+        wall, cpu = time.perf_counter(), time.thread_time()
+        for _ in range(20):
+            file.write(bytes(4096))
+            os.fsync(file.fileno())
+        return time.thread_time() - cpu < (time.perf_counter() - wall) * 0.4
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_the_planted_cause_comes_first(home, user, name):
+    def check(trace, flags):
+        if any("no samples" in spot for spot in flags["blind_spots"]):
+            pytest.skip("no sampler works here")
+        assert flags["findings"]
+        top = flags["findings"][0]
+        assert (top["check"], top["cause"]) == CORPUS[name][:2] and top["severity"] != "info"
+        assert all(word in top["message"] for word in CORPUS[name][2])
+        following = xtc_tail("flags", trace).stdout.splitlines()[-1].split()[2:]
+        answer = xtc_tail(*following).stdout
+        if top["check"] in ("long-poll", "sched-delay"):
+            assert f"Verdict: {top['cause']}" in answer
+
+    if name == "fsync" and not fsync_blocks(home):
+        pytest.skip("fsync does not wait for a disk in /var/tmp")
+    judge(home, user, (name,), check)
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_the_healthy_twin_gets_no_warning(home, user, name):
+    def check(trace, flags):
+        assert not [found for found in flags["findings"] if found["severity"] != "info"]
+        assert xtc_tail_json("analyze", trace)["polls"]["count"] > 300
+
+    judge(home, user, (name, "healthy"), check)
