@@ -12,6 +12,8 @@
 
 #define XT_SAMPLE_LIBRARY "libxtc_tail_sample.so"
 #define XT_SAMPLE_ENTRY "xtc_tail_sampler_"
+/* Its default action is nothing, so it cannot kill a program that resets its handlers or execs. */
+#define XT_SAMPLE_SIGNAL SIGURG
 
 struct xt_sampler_host {
 	struct xt_arena *arena;

@@ -16,8 +16,7 @@
 #include "record/sys.h"
 #include "sample/self.h"
 
-/* Its default action is nothing, so it cannot kill a program that resets its handlers or execs. */
-#define SIGNAL SIGURG
+#define SIGNAL XT_SAMPLE_SIGNAL
 #define SLOTS 256
 #define PAGE_BYTES 4096
 #define COOKIE UINT64_C(0x78746300) /* in a signal's value, above the thread's id */

@@ -10,8 +10,10 @@
 #include "record/arena.h"
 #include "record/process.h"
 #include "record/sys.h"
+#include "sample/interface.h"
 #include "watch/automatic.h"
 #include "watch/shelter.h"
+#include "watch/stacks.h"
 
 #define SIGNALS 64
 #define LOCK_TRIES 100000
@@ -264,7 +266,8 @@ static void spill(int number, const siginfo_t *info, void *context, bool fatal)
 {
 	struct delivery delivery = {number, info->si_code <= 0 ? (uint32_t)info->si_pid : 0, fatal};
 
-	if (!is_among(number, xt_load(wanted_now)) || !xt_process_is_self())
+	if (!is_among(number, xt_load(wanted_now)) || !xt_process_is_self() ||
+	    (number == XT_SAMPLE_SIGNAL && info->si_code == SI_TIMER))
 		return;
 	if (is_among(number, XT_CRASH_SIGNALS))
 		xt_crash_spill(number, info, context, fatal);
@@ -305,6 +308,10 @@ static void on_signal(int number, siginfo_t *info, void *context)
 	bool hand_on = stand_in_front(number, info, context);
 	if (hand_on)
 		get_action(number, &action, true);
+	/* The sampler's handler must keep still too: see xt_crash_keep_still(). */
+	if (hand_on && is_among(number, XT_CRASH_SIGNALS) && xt_load(xt_process.crash.handling) &&
+	    xt_stacks_live())
+		change_mask(SIG_BLOCK, XT_SAMPLE_SIGNAL);
 	errno = saved;
 	if (!hand_on)
 		return;

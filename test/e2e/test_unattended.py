@@ -21,7 +21,7 @@ def redis(where, **extra):
     port = free_port()
     argv = [installed("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", "",
             "--enable-debug-command", "yes", "--logfile", "log"]
-    env = clean_env(**settings(where, enable="1", LD_PRELOAD=PRELOAD, **extra))
+    env = clean_env(**settings(where, **{"enable": "1", "LD_PRELOAD": PRELOAD} | extra))
     with subprocess.Popen(argv, cwd=where, env=env) as server:
         try:
             with until(lambda: try_connect(port)) as client:
@@ -45,15 +45,17 @@ def test_a_frozen_redis_writes_its_stack_before_it_wakes(tmp_path):
     trace.d9check()
 
 
-@pytest.mark.parametrize("spill_on", ["", "crash,stall,full"])
-def test_a_crashed_redis_gives_a_segment_and_its_own_report(spill_on, tmp_path):
+@pytest.mark.parametrize("extra", [
+    {}, {"enable": "all", "sampler": "timer", "spill_on": "crash,stall,full", "stall": "1s"}])
+def test_a_crashed_redis_gives_a_segment_and_its_own_report(extra, tmp_path):
     # Its report ends with a test of all its memory, ours included.
-    with redis(tmp_path, spill_on=spill_on, stall="1s", memory="16M") as (server, client):
-        assert ("xtc-tail" in threads(server.pid)) == bool(spill_on)
+    with redis(tmp_path, memory="16M", **extra) as (server, client):
+        assert ("xtc-tail" in threads(server.pid)) == bool(extra)
         client.sendall(b"DEBUG SEGFAULT\r\n")
         assert server.wait(60) == -signal.SIGSEGV
     log = (tmp_path / "log").read_text()
     assert "REDIS BUG REPORT END" in log and "debugCommand" in log
+    assert "MEMORY ERROR" not in log
     trace = Recording(tmp_path / "trace")
     assert reasons(trace) == ["crash"]
     crash, = incidents(trace.path)
