@@ -182,4 +182,5 @@ if with_tools
   subdir('trace')
   subdir('analysis')
   subdir('library')
+  subdir('timeline')
 endif

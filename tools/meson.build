@@ -3,6 +3,8 @@ subdir('salvage')
 subdir('symbolize')
 subdir('store')
 subdir('ship')
+subdir('viewer')
+subdir('web')
 subdir('cli')
 
 install_data('debugger/xtc_tail.py', install_dir: get_option('datadir') / 'xtc-tail')

@@ -67,6 +67,17 @@ uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 	return histogram->max;
 }
 
+void histogram_octaves(const struct histogram *histogram, uint64_t counts[HISTOGRAM_OCTAVES])
+{
+	memset(counts, 0, HISTOGRAM_OCTAVES * sizeof(*counts));
+	VEC_FOR (value, histogram->values)
+		counts[histogram_octave(*value)]++;
+	for (unsigned row = 0; histogram->rows && row < ROWS; row++)
+		for (unsigned column = 0; histogram->rows[row] && column < COLUMNS; column++)
+			counts[histogram_octave(bucket_top(row, column))] +=
+				histogram->rows[row][column];
+}
+
 void histogram_free(struct histogram *histogram)
 {
 	for (unsigned row = 0; histogram->rows && row < ROWS; row++)

@@ -18,6 +18,16 @@ struct histogram {
 void histogram_add(struct histogram *histogram, uint64_t value);
 /* The sorted value at floor(count * percent / 100), as in dial9; 0 if there are none. */
 uint64_t histogram_percentile(const struct histogram *histogram, double percent);
+
+#define HISTOGRAM_OCTAVES 65
+
+/* Octave N has the values below 2^N that no earlier one has. */
+static inline unsigned histogram_octave(uint64_t value)
+{
+	return value ? 64 - (unsigned)__builtin_clzll(value) : 0;
+}
+
+void histogram_octaves(const struct histogram *histogram, uint64_t counts[HISTOGRAM_OCTAVES]);
 void histogram_free(struct histogram *histogram);
 
 #endif

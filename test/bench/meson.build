@@ -73,5 +73,11 @@ benchmark(
   args: [files('commands.py'), xtc_tail_exe],
   env: test_env,
   timeout: 300,
+  'viewer',
+  pytest,
+  args: ['-q', '-s', '-rs', '--tb=line', '-p', 'no:cacheprovider', files('viewer.py')],
+  depends: xtc_tail_exe,
+  env: test_env,
+  timeout: 900,
   verbose: true,
 )

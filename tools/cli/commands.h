@@ -23,6 +23,8 @@
 	X(export) \
 	X(symbolize) \
 	X(doctor) \
+	X(report) \
+	X(serve) \
 	/* the end */
 /* clang-format on */
 

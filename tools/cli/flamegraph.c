@@ -2,7 +2,9 @@
 
 #include "commands.h"
 #include "flame_output.h"
+#include "flame_page.h"
 #include "output.h"
+#include "page.h"
 
 struct flamegraph {
 	struct reading reading;
@@ -11,7 +13,8 @@ struct flamegraph {
 	struct trace_time min_poll;
 	char *diff;
 	const char *output;
-	bool folded;
+	bool folded, html;
+	struct buffer filters; /* as they were typed */
 };
 
 static const char *stage_option(const struct flame_options *options, enum flame_stage stage)
@@ -66,14 +69,17 @@ static void explain_empty(const struct flame *flame, const char *whose)
 			 text_offset(flame->worst_poll.process, flame->worst_poll.start_ns).s);
 }
 
-static bool profile(struct flame *flame, struct reading *reading, struct cli_operands paths,
-		    const char *whose)
+/* A page also has the other kind of sample, so `flame` is then the first of two. */
+static bool profile(struct flame *flame, size_t kinds, struct reading *reading,
+		    struct cli_operands paths, const char *whose)
 {
 	reading_open(reading, &cmd_flamegraph, paths);
-	flame_observe(flame, reading->trace);
+	for (size_t i = 0; i < kinds; i++)
+		flame_observe(&flame[i], reading->trace);
 	if (!reading_run(reading))
 		return false;
-	flame_finish(flame);
+	for (size_t i = 0; i < kinds; i++)
+		flame_finish(&flame[i]);
 	if (flame->options.filter.lacked_clock)
 		cli_warn("left out a process that has no wall clock; give times in milliseconds");
 	if (flame->untimed)
@@ -106,14 +112,18 @@ static void suggest(const struct flamegraph *command, const struct flame *flame)
 	putchar('\n');
 }
 
-static bool write_result(const struct flamegraph *command, const struct flame_result *result)
+static bool write_result(const struct flamegraph *command, const struct flame_result *result,
+			 size_t kinds)
 {
-	bool text = !command->folded && !command->reading.json;
+	bool text = !command->folded && !command->reading.json && !command->html;
 	struct output output;
 
 	if (!output_open(&output, command->output, false, &command->reading))
 		return false;
-	if (command->folded)
+	if (command->html)
+		flame_write_page(output.file, result, kinds, command->reading.trace,
+				 command->filters.bytes);
+	else if (command->folded)
 		flame_write_folded(output.file, result);
 	else if (command->reading.json)
 		flame_write_json(output.file, result);
@@ -130,6 +140,8 @@ static const char *conflict(const struct flamegraph *command)
 
 	if (command->folded && command->reading.json)
 		return "give --folded or --json, not both";
+	if (command->html && (command->folded || command->reading.json))
+		return "a name that ends in .html asks for a page, not --folded or --json";
 	if (command->options.idle && !command->options.off_cpu)
 		return "--idle applies only with --off-cpu";
 	if (command->min_poll.wall || command->min_poll.ns < 0)
@@ -154,35 +166,72 @@ static void complete_options(struct flamegraph *command)
 		command->options.min_poll_ns = trace_max(1, (uint64_t)command->min_poll.ns);
 }
 
+/* Parsing has moved the options before the paths. Those that name files stay off the page. */
+static void quote_filters(struct flamegraph *command, char **argv, char **paths)
+{
+	FILE *out = buffer_open(&command->filters);
+	const char *const files[] = {command->output, command->diff};
+
+	for (char **word = argv + 1; word < paths; word++) {
+		bool skip = strcmp(*word, "--") == 0;
+		for (size_t i = 0; i < sizeof(files) / sizeof(*files); i++)
+			skip |= files[i] && (word[1] == files[i] ||
+					     strchr(*word, '\0') == strchr(files[i], '\0'));
+		if (!skip) {
+			text_write_shell_word(out, *word);
+			fputc(' ', out);
+		}
+	}
+	buffer_close(&command->filters);
+}
+
+static bool comparable(const struct flame *now, const struct flame *base)
+{
+	return !now->samples || !base->samples || now->timed == base->timed;
+}
+
 static int run(int argc, char **argv)
 {
 	struct flamegraph command = {0};
 	struct cli_operands paths = cli_parse(&cmd_flamegraph, argc, argv, &command);
 
+	command.html = output_name_ends(command.output, ".html");
 	if (conflict(&command))
 		return cli_usage_error(&cmd_flamegraph, "%s", conflict(&command));
 	complete_options(&command);
-	struct flame now = {command.options}, base = {command.options};
+	quote_filters(&command, argv, paths.items);
+	struct flame_options other = command.options;
+	other.off_cpu = !other.off_cpu;
+	other.idle = false;
+	struct flame now[] = {{command.options}, {other}}, base[] = {{command.options}, {other}};
 	struct reading base_reading = command.reading;
-	struct flame_tree diff = {0};
-	struct flame_result result = {&now, NULL, &now.tree};
-	bool done = profile(&now, &command.reading, paths, "the trace");
+	struct flame_tree diffs[2] = {0};
+	struct flame_result results[] = {{&now[0], NULL, &now[0].tree},
+					 {&now[1], NULL, &now[1].tree}};
+	size_t kinds = command.html ? 2 : 1;
+	bool done = profile(now, kinds, &command.reading, paths, "the trace");
 
 	if (done && command.diff) {
-		done = profile(&base, &base_reading, (struct cli_operands){&command.diff, 1},
+		done = profile(base, kinds, &base_reading, (struct cli_operands){&command.diff, 1},
 			       "the --diff trace");
-		flame_tree_diff(&diff, &base.tree, &now.tree);
-		result = (struct flame_result){&now, &base, &diff};
-		if (now.samples && base.samples && now.timed != base.timed) {
+		for (size_t i = 0; done && i < kinds; i++) {
+			flame_tree_diff(&diffs[i], &base[i].tree, &now[i].tree);
+			results[i] = (struct flame_result){&now[i], &base[i], &diffs[i]};
+		}
+		kinds -= !comparable(&now[1], &base[1]);
+		if (!comparable(now, base)) {
 			cli_error("one trace measured how long its waits were and the other only "
 				  "counted them, so their shares do not compare");
 			done = false;
 		}
 	}
-	done = done && write_result(&command, &result);
-	flame_tree_free(&diff);
-	flame_free(&base);
-	flame_free(&now);
+	done = done && write_result(&command, results, kinds);
+	for (size_t i = 0; i < 2; i++) {
+		flame_tree_free(&diffs[i]);
+		flame_free(&base[i]);
+		flame_free(&now[i]);
+	}
+	free(command.filters.bytes);
 	trace_close(base_reading.trace);
 	trace_close(command.reading.trace);
 	return done ? CLI_OK : CLI_ERROR;
@@ -212,7 +261,8 @@ static const struct cli_option options[] = {
 	{"reverse", .offset = AT(options.reverse), .help = "merge from the leaf, to see callers"},
 	{"diff", 0, "PATH", cli_parse_text, AT(diff), "compare with this earlier trace"},
 	{"folded", .offset = AT(folded), .help = "write one line for each stack"},
-	{"output", 'o', "FILE", cli_parse_text, AT(output), "write to FILE"},
+	{"output", 'o', "FILE", cli_parse_text, AT(output),
+	 "write to FILE; FILE.html is an interactive page"},
 	{.group = reading_options, .offset = AT(reading)},
 	{0},
 };
@@ -228,7 +278,7 @@ const struct cli_command cmd_flamegraph = {
 		"milliseconds from the trace's first scheduler event, or RFC 3339.",
 	.example = "xtc-tail flamegraph trace/ --min-poll 10\n"
 		   "xtc-tail flamegraph trace/ --off-cpu --task 112 --worst-poll\n"
-		   "xtc-tail flamegraph after/ --diff before/\n"
+		   "xtc-tail flamegraph after/ --diff before/ -o change.html\n"
 		   "xtc-tail flamegraph trace/ --folded -o stacks.txt",
 	.options = options,
 	.run = run,

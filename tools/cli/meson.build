@@ -48,6 +48,9 @@ cli_deps += salvage_dep
 cli_deps += [ship_dep, store_dep]
 cli_deps += symbolize_dep
 
+cli_sources += files('report.c', 'serve.c')
+cli_deps += web_dep
+
 xtc_tail_exe = executable(
   'xtc-tail',
   cli_sources,

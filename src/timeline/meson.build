@@ -1,0 +1,10 @@
+timeline_dep = declare_dependency(
+  link_with: static_library(
+    'timeline',
+    'build.c',
+    'labels.c',
+    'query.c',
+    dependencies: [analysis_dep, m_dep],
+  ),
+  dependencies: analysis_dep,
+)

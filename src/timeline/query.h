@@ -1,0 +1,47 @@
+/* Range queries on a finished timeline. */
+#ifndef XT_TIMELINE_QUERY_H
+#define XT_TIMELINE_QUERY_H
+
+#include "timeline.h"
+
+/* Both ends are inclusive, and count as trace_offset_ns() does. */
+struct window {
+	int64_t from_ns, until_ns;
+};
+
+/* Some marks of one track, and the one that stands for them: the longest, or the highest. */
+struct bundle {
+	const struct mark *worst;
+	uint64_t count, total_ns;
+	const struct mark *first, *last;
+};
+
+struct bundles {
+	VEC(struct bundle) list;
+};
+
+/* Sorts the marks and summarizes them. The queries need it. */
+void track_index(struct track *track);
+
+/*
+ * Replaces `out` with the marks that touch the window, by time. Those that start in the same one
+ * of `pixels` equal parts share a bundle, unless the window holds no more marks than pixels.
+ */
+void track_query(const struct track *track, struct window window, uint64_t pixels,
+		 struct bundles *out);
+/* The same for samples or waits, but alike stacks share a bundle, and time outside is left out. */
+void track_query_stacks(const struct track *track, struct window window, struct bundles *out);
+
+/* A mark must pass all that is set. */
+struct mark_filter {
+	bool by_task;
+	uint64_t task;
+	const char *text; /* in any case: part of its label, its track's name or a frame */
+};
+
+/* Fills `out` with every track of the timeline, each with only the marks that pass. */
+void timeline_filter(const struct timeline *timeline, const struct mark_filter *filter,
+		     struct tracks *out);
+void tracks_free(struct tracks *tracks);
+
+#endif

@@ -1,0 +1,120 @@
+"""The report, the viewer and the flame graph in Chromium, from files and served."""
+
+import json
+import urllib.parse
+
+import pytest
+from d9writer import Writer, at
+from harness import shared, xtc_tail, xtc_tail_json
+from pages import browse, report, served, story
+from profiles import Profile
+from servers import connect, free_port, installed, serving
+
+
+def investigate(trace, tmp_path, frame):
+    worst = xtc_tail_json("analyze", trace)["long_polls"][0]
+    poll = {"start": worst["start_ns"], "length": worst["duration_ns"], "task": worst["task"],
+            "worker": worst["worker"]}
+    folder = report(trace, tmp_path / "made").rename(tmp_path / "sent on #2")
+    with served(folder) as server:
+        browse("investigate", urls=[(folder / "report.html").as_uri(), server.url], frame=frame,
+               poll={key: str(value) for key, value in poll.items()})
+
+
+def test_a_redis_recording_leads_from_its_card_to_the_stack(tmp_path):
+    port = free_port()
+    argv = [installed("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "",
+            "--enable-debug-command", "yes"]
+    with serving(argv, port, tmp_path / "trace", cwd=tmp_path):
+        with connect(port) as client, client.makefile("rb") as replies:
+            for command in [b"SET k v"] * 500 + [b"DEBUG SLEEP 0.4", b"PING"]:
+                client.sendall(command + b"\r\n")
+                assert replies.readline().startswith(b"+")
+    investigate(tmp_path / "trace", tmp_path, "debugCommand")
+
+
+def test_a_dial9_trace_leads_from_its_card_to_the_stack(tmp_path):
+    investigate(shared("dial9-traces/2026-05-15_2f14c03_park-tid.bin.gz"), tmp_path, "hyper_util")
+
+
+def viewers(folder, server):
+    return [(folder / "viewer.html").as_uri() + "?", server.url + "viewer.html?"]
+
+
+def test_navigation_wakes_tasks_ranges_and_search(tmp_path):
+    trace = story().save(tmp_path / "t.bin")
+    with served(trace) as server:
+        browse("explore", urls=viewers(report(trace, tmp_path / "r"), server))
+
+
+def test_one_long_poll_among_many_is_drawn_and_so_is_a_gap(tmp_path):
+    writer = Writer().identify(0).unpark(0)
+    for step in range(70_000):
+        ms = step / 10
+        if not 5000 <= ms < 6000 and not 3000 < ms < 3002:
+            writer.poll(ms, ms + (1.5 if ms == 3000 else 0.02), 1)
+    writer.event("XtcGapEvent", 6000, worker_id=0, from_ns=at(5000), until_ns=at(6000))
+    for step in range(20_000):
+        writer.poll(step / 3, step / 3 + 0.01, 2, 1)
+    trace = writer.park(7000).save(tmp_path / "t.bin")
+    with served(trace) as server:
+        browse("overview", urls=viewers(report(trace, tmp_path / "r"), server), longMs=3000.7,
+               gapMs=5500, view={"start": at(0), "end": at(7000)})
+
+
+def test_a_flame_graph_zooms_searches_inverts_and_compares(tmp_path):
+    trace = story().sample(160, "main/elsewhere", worker=1).save(tmp_path / "t.bin")
+    base = Profile().sample(1, "main/retired").save(tmp_path / "base.bin")
+    plain, diff = tmp_path / "plain.html", tmp_path / "diff.html"
+    xtc_tail("flamegraph", trace, "-o", plain, "--worker", "0")
+    xtc_tail("flamegraph", trace, f"--output={diff}", "--diff", base, "--worker", "0")
+    assert str(tmp_path) not in plain.read_text() + diff.read_text()
+    browse("flamegraph", plain=plain.as_uri(), diff=diff.as_uri())
+
+
+def test_markup_in_names_stays_text(tmp_path):
+    name = "</script><img src=x onerror=pwned=1><!--'\"&lt;"
+    (tmp_path / "t").mkdir()
+    trace = story(name).save(tmp_path / "t" / "<b id=x>.bin")
+    notes = tmp_path / "notes"
+    notes.write_text(f"# {name}\nseverity: critical\nlocation: /build/{name}:7\n\n{name}\n")
+    folder = report(trace, tmp_path / "r", "--notes", notes, "--source-root", "/build",
+                    "--source-url", "https://example.com/{file}#L{line}")
+    source = "https://example.com/" + urllib.parse.quote(name, safe="/'!") + "#L7"
+    xtc_tail("flamegraph", trace, "-o", tmp_path / "f.html")
+    with served(trace.parent) as server:
+        browse("hostile", name=name, report=(folder / "report.html").as_uri(), index=server.url,
+               viewers=viewers(folder, server), flame=(tmp_path / "f.html").as_uri(),
+               source=source)
+
+
+def test_the_list_and_the_viewer_pick_up_new_segments(tmp_path):
+    root = tmp_path / "traces"
+    root.mkdir()
+    story().save(root / "1.bin")
+    story(boot_id="two").save(root / "2.bin")
+    later = [story(boot_id="three", service="billing").save(tmp_path / "3.bin"),
+             Writer().identify(500, service="api").poll(500, 501, 3).save(tmp_path / "4.bin")]
+    with served(root) as server:
+        browse("listing", url=server.url, later=[[path, root / path.name] for path in later])
+
+
+@pytest.fixture
+def healthy():
+    writer = Writer().identify(0, service="calm").unpark(0)
+    for ms in range(1, 200):
+        writer.wake(ms - 0.01, 1).poll(ms, ms + 0.05, 1)
+    return writer.park(200)
+
+
+def test_only_a_healthy_trace_is_called_so(tmp_path, healthy):
+    traces = [healthy, Writer().identify(0), story()]
+    folders = [report(trace.save(tmp_path / f"{index}.bin"), tmp_path / str(index))
+               for index, trace in enumerate(traces)]
+    urls = [(folder / page).as_uri() for page in ("report.html", "viewer.html")
+            for folder in folders]
+    calm, empty, stalled = json.loads(browse("read", urls=urls))[:3]
+    assert "No problems found" in calm and len(calm) < 1000
+    assert "No problems" not in empty + stalled and "Setup warnings" in empty
+    for part in "1 critical finding", "web-1", "2027-01-15 08:00:00", "Fix", "Poll duration":
+        assert part in stalled

@@ -1,0 +1,110 @@
+"""The folder that `xtc-tail report` writes. test_pages.py looks at it in a browser."""
+
+import random
+
+import pytest
+from d9writer import MS, Writer
+from harness import BUILD, run, shared, xtc_tail, xtc_tail_json
+from pages import page_data, report, story
+
+
+@pytest.fixture
+def trace(tmp_path):
+    return story().save(tmp_path / "t.bin")
+
+
+def test_its_findings_are_those_of_flags(trace, tmp_path):
+    result = xtc_tail_json("report", trace, "-o", tmp_path / "r")
+    data = page_data(tmp_path / "r" / "report.html")
+    expected = xtc_tail_json("flags", trace)["findings"]
+    assert [each["message"] for each in data["verdict"]["findings"]] == [
+        each["message"] for each in expected]
+    assert result["critical"] == 1 and result["report"] == str(tmp_path / "r" / "report.html")
+    assert data["summary"]["rank"]["rows"][0]["name"] == "query"
+    polls = data["summary"]["histograms"][0]
+    assert {octave: count for octave, count in enumerate(polls["octaves"]) if count} == {
+        21: 1, 22: 2, 27: 1}
+
+
+def test_a_slice_holds_the_moment_and_not_the_rest(trace, tmp_path):
+    piece = report(trace, tmp_path / "r") / "slices" / "finding-1.bin.gz"
+    result = xtc_tail_json("analyze", piece)
+    assert result["long_polls"][0]["duration_ns"] == 80 * MS and result["polls"]["count"] == 3
+
+
+def test_a_slice_of_a_recording_passes_d9check(tmp_path):
+    xtc_tail("record", "-o", tmp_path / "t", "--", BUILD / "docs" / "examples" / "stall_server")
+    run(shared("tools/d9check"), *(report(tmp_path / "t", tmp_path / "r") / "slices").iterdir())
+
+
+def folder_bytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*"))
+
+
+def test_a_trace_that_does_not_compress_still_gives_under_10_mb(tmp_path):
+    dice, writer = random.Random(1), Writer().identify(0)
+    for stall in range(14):
+        writer.poll(stall * 200, stall * 200 + 100 + stall, stall + 1, loc=f"stall.c:{stall}")
+        for step in range(4000):
+            noise = "<" * 40 + dice.randbytes(150).hex()
+            writer.event("Noise", stall * 200 + step / 40, text=noise)
+    trace = writer.save(tmp_path / "t.bin")
+    folder = report(trace, tmp_path / "r")
+    assert folder_bytes(folder) < 10**7 < trace.stat().st_size
+    assert (folder / "slices" / "finding-1.bin.gz").exists()
+
+
+def test_a_new_report_replaces_the_old_and_nothing_else(trace, tmp_path):
+    folder = report(trace, tmp_path / "r")
+    (folder / "mine.txt").write_text("kept")
+    report(Writer().identify(0).poll(1, 1.1, 1).save(tmp_path / "calm.bin"), folder)
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "mine.txt", "report.html", "viewer.html"]
+
+
+def test_it_names_no_directory_of_the_senders(tmp_path):
+    folder = report(Writer().poll(1, 90, 1).save(tmp_path / "anonymous.bin"), tmp_path / "r")
+    for page in "report.html", "viewer.html":
+        assert str(tmp_path) not in (folder / page).read_text()
+
+
+def test_notes_become_findings_in_order_of_severity(trace, tmp_path):
+    notes = tmp_path / "notes"
+    notes.write_bytes("\ufeff# Later\r\n\r\n# Deploy\r\nSeverity: critical\r\nfrom: 8\r\n"
+                      "to: 2027-01-15T08:00:00.016Z\r\nlocation: a.c:12\r\nfix: Undo it.\r\n"
+                      "One.\r\n\r\nfix: is text here\r\n".encode())
+    folder = report(trace, tmp_path / "r", "--notes", notes)
+    findings = page_data(folder / "report.html")["verdict"]["findings"]
+    first = findings[0]
+    assert (first["message"], first["fix"], first["file"], first["line"]) == (
+        "Deploy", "Undo it.", "a.c", 12)
+    assert first["evidence"][0].split() == "One. fix: is text here".split()
+    assert (first["place"]["from"], first["place"]["until"]) == (8 * MS, 16 * MS)
+    assert [each["severity"] for each in findings if each["message"] == "Later"] == ["info"]
+    assert findings[1]["check"] == "long-poll"
+
+
+@pytest.mark.parametrize("text, message", [
+    ("hello", "notes:1: expected a heading"), ("# a\nseverity: bad", "notes:2: expected info"),
+    ("# a\n\nfrom: soon", "notes:3: expected"), ("# a\nfrom: 9999", "not a time in the trace"),
+    ("# a\0", "not UTF-8"), ("# a\n" * 51, "at most 50")])
+def test_bad_notes_are_refused(trace, tmp_path, text, message):
+    (tmp_path / "notes").write_text(text)
+    assert message in xtc_tail("report", trace, "-o", tmp_path / "r", "--notes",
+                               tmp_path / "notes", status=2).stderr
+    assert not (tmp_path / "r").exists()
+
+
+def test_other_errors_name_their_cause(trace, tmp_path):
+    folder = report(trace, tmp_path / "old")
+    for argv, message in [
+            ([trace], "-o DIR"), ([trace, "-o", trace], "Not a directory"),
+            ([tmp_path / "gone", "-o", tmp_path / "r"], "No such file"),
+            ([tmp_path, "-o", tmp_path / "r"], "overlaps"),
+            ([folder / "slices", "-o", folder], "overlaps"),
+            ([trace, "-o", tmp_path / "r", "--source-url", "javascript://{file}"], "https"),
+            ([trace, "-o", tmp_path / "r", "--source-url", "https://example.com"], "{file}")]:
+        assert message in xtc_tail("report", *argv, status=2).stderr
+        assert not (tmp_path / "r").exists()
+    assert ".html" in xtc_tail("flamegraph", trace, "--folded", "-o", tmp_path / "f.html",
+                               status=2).stderr

@@ -1,0 +1,191 @@
+#include "report.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "notes.h"
+#include "output.h"
+
+struct report_command {
+	struct reading reading;
+	struct report report;
+	struct notes notes;
+	const char *folder;
+};
+
+/* Only schemes that open a document, since the page follows the link. */
+static const char *parse_source_url(const char *text, void *out)
+{
+	static const char *const schemes[] = {"https://", "http://", "file://", "vscode://"};
+
+	*(const char **)out = text;
+	for (size_t i = 0; i < sizeof(schemes) / sizeof(*schemes); i++)
+		if (strncasecmp(text, schemes[i], strlen(schemes[i])) == 0 &&
+		    strstr(text, "{file}"))
+			return NULL;
+	return "an https, http, file or vscode URL with {file} in it";
+}
+
+static bool lies_in(const char *path, const char *directory)
+{
+	size_t bytes = strlen(directory);
+
+	return strncmp(path, directory, bytes) == 0 && (!path[bytes] || path[bytes] == '/');
+}
+
+/* A later read of the trace would take in the report's slices, or a report replace its input. */
+static bool is_apart(const char *folder, struct cli_operands paths)
+{
+	char real[PATH_MAX], slices[PATH_MAX + 8], input[PATH_MAX];
+
+	if (!realpath(folder, real))
+		return true;
+	snprintf(slices, sizeof(slices), "%s/slices", real);
+	for (size_t i = 0; i < paths.count; i++)
+		if (realpath(paths.items[i], input) &&
+		    (lies_in(real, input) || lies_in(input, slices))) {
+			cli_error("%s overlaps the input %s; put the report elsewhere", folder,
+				  paths.items[i]);
+			return false;
+		}
+	return true;
+}
+
+/* Sets `made` if it did not exist. */
+static bool make_folder(const char *folder, bool *made)
+{
+	struct stat status;
+
+	*made = mkdir(folder, 0777) == 0;
+	if (!*made && errno == EEXIST && stat(folder, &status) == 0) {
+		errno = ENOTDIR;
+		if (S_ISDIR(status.st_mode) && access(folder, W_OK) == 0)
+			return true;
+	}
+	if (!*made)
+		cli_error("cannot write to %s: %s", folder, strerror(errno));
+	return *made;
+}
+
+static const char *path_in(const struct report_command *command, const char *page)
+{
+	const char *folder = command->folder;
+
+	return intern_format(trace_strings(command->reading.trace), "%s%s%s.html", folder,
+			     folder[strlen(folder) - 1] == '/' ? "" : "/", page);
+}
+
+static bool write_page(const struct report_command *command, const char *page,
+		       bool (*make)(const struct report *, struct buffer *))
+{
+	struct output output;
+	struct buffer data;
+
+	if (!make(&command->report, &data)) {
+		cli_error("these %zu processes do not fit in one report; choose with --process",
+			  trace_inputs(command->reading.trace)->processes.count);
+		return false;
+	}
+	bool opened = output_open(&output, path_in(command, page), false, &command->reading);
+	if (opened)
+		page_write(output.file, page, &data);
+	free(data.bytes);
+	return opened && output_close(&output, true);
+}
+
+static void print_result(const struct report_command *command)
+{
+	const struct flags *flags = &command->report.findings.flags;
+	const char *path = path_in(command, "report");
+	uint64_t counts[SEVERITY_CRITICAL + 1] = {0};
+
+	VEC_FOR (flag, flags->findings)
+		counts[flag->severity]++;
+	if (command->reading.json) {
+		json_print(JSON_OBJECT({"report", json_text(path)},
+				       {"critical", json_u64(counts[SEVERITY_CRITICAL])},
+				       {"warning", json_u64(counts[SEVERITY_WARNING])},
+				       {"info", json_u64(counts[SEVERITY_INFO])}));
+		return;
+	}
+	fputs("Wrote ", stdout);
+	text_write(stdout, path, strlen(path));
+	if (counts[SEVERITY_CRITICAL] || counts[SEVERITY_WARNING])
+		printf(": %s critical, %s.", text_count(counts[SEVERITY_CRITICAL]).s,
+		       text_plural(counts[SEVERITY_WARNING], "warning").s);
+	else
+		fputs(": no problems found.", stdout);
+	fputs(" Open it in a browser, or send the folder.\n\nNext: ", stdout);
+	reading_print_command(&command->reading, "serve", NULL);
+	putchar('\n');
+}
+
+static bool write_report(struct report_command *command)
+{
+	struct report *report = &command->report;
+
+	report_observe(report, command->reading.trace);
+	if (!reading_run(&command->reading))
+		return false;
+	report_finish(report);
+	if (!notes_add(&command->notes, &report->findings.flags))
+		return false;
+	report_choose_moments(report);
+	return write_page(command, "viewer", report_viewer_data) &&
+	       report_write_slices(report, &command->reading, command->folder) &&
+	       write_page(command, "report", report_page_data);
+}
+
+static int run(int argc, char **argv)
+{
+	struct report_command command = {0};
+	struct cli_operands paths = cli_parse(&cmd_report, argc, argv, &command);
+	bool made = false;
+
+	if (!command.folder)
+		return cli_usage_error(&cmd_report, "name the folder to write with -o DIR");
+	reading_open(&command.reading, &cmd_report, paths);
+	bool done = (!command.notes.path || notes_read(&command.notes)) &&
+		    make_folder(command.folder, &made) && is_apart(command.folder, paths) &&
+		    write_report(&command);
+
+	if (done)
+		print_result(&command);
+	else if (made)
+		rmdir(command.folder);
+	report_free(&command.report);
+	notes_free(&command.notes);
+	trace_close(command.reading.trace);
+	return done ? CLI_OK : CLI_ERROR;
+}
+
+#define AT(member) offsetof(struct report_command, member)
+
+static const struct cli_option options[] = {
+	{"output", 'o', "DIR", cli_parse_text, AT(folder), "the folder to write"},
+	{"source-url", 0, "TEMPLATE", parse_source_url, AT(report.source_url),
+	 "link locations to code; it has {file} and {line}"},
+	{"source-root", 0, "DIR", cli_parse_text, AT(report.source_root),
+	 "where the code was built, to take off each {file}"},
+	{"notes", 0, "FILE", cli_parse_text, AT(notes.path), "add the findings written in FILE"},
+	{.group = reading_options, .offset = AT(reading)},
+	{0},
+};
+
+const struct cli_command cmd_report = {
+	.name = "report",
+	.summary = "write the findings as a web page to send",
+	.usage = "[OPTION]... PATH... -o DIR",
+	.description =
+		"Writes report.html, with a card for each finding, a timeline viewer, and dial9\n"
+		"slices of the moments that matter. The folder stays under 10 MB, and needs no\n"
+		"server and no network. In --notes, each line '# HEADLINE' starts a finding. It\n"
+		"may be followed by lines severity:, from:, to:, location: and fix:, then text.",
+	.example = "xtc-tail report trace/ -o report\n"
+		   "xtc-tail report trace/ -o report --notes notes.txt \\\n"
+		   "    --source-url 'https://example.com/app/blob/v1.2/{file}#L{line}'",
+	.options = options,
+	.run = run,
+};

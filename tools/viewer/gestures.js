@@ -1,0 +1,93 @@
+import { clamp } from "./dom.js";
+import { timeAt } from "./shapes.js";
+
+// Wheel, drag and pinch on a timeline.
+
+/** @typedef {import("./timeline.js").Timeline} Timeline */
+
+const CLICK_SLOP_PX = 4;
+
+/**
+ * `begin` is called for each press, and says what the moves and the release then do.
+ * @param {HTMLElement} element
+ * @param {(down: PointerEvent) => {move: (event: PointerEvent) => void, end?: (dragged: boolean) => void}} begin
+ */
+export function onDrag(element, begin) {
+  element.addEventListener("pointerdown", (down) => {
+    if (down.button || !down.isPrimary) return;
+    const { move, end } = begin(down);
+    const pressed = new AbortController();
+    const options = { signal: pressed.signal };
+    let dragged = false;
+    element.setPointerCapture(down.pointerId);
+    element.addEventListener("pointermove", (event) => {
+      dragged ||= Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) > CLICK_SLOP_PX;
+      if (dragged && event.isPrimary) move(event);
+    }, options);
+    for (const name of ["pointerup", "pointercancel"]) {
+      element.addEventListener(name, () => {
+        pressed.abort();
+        end?.(dragged || name === "pointercancel");
+      }, options);
+    }
+  });
+}
+
+/**
+ * @param {Timeline} timeline
+ * @param {PointerEvent} down
+ */
+function selecting(timeline, down) {
+  const anchor = timeAt(timeline.scale(), down.offsetX);
+  return {
+    move(/** @type {PointerEvent} */ event) {
+      const scale = timeline.scale();
+      const now = timeAt(scale, clamp(event.offsetX, 0, scale.width));
+      timeline.update({ region: { from: Math.min(anchor, now), until: Math.max(anchor, now) } });
+    },
+    end: (/** @type {boolean} */ dragged) => timeline.listener.onRegion(dragged ? timeline.region : null),
+  };
+}
+
+/**
+ * @param {Timeline} timeline
+ * @param {PointerEvent} down
+ */
+function panning(timeline, down) {
+  let last = down;
+  return {
+    move(/** @type {PointerEvent} */ event) {
+      timeline.pan((last.clientX - event.clientX) / timeline.scale().width);
+      timeline.scroller.scrollTop += last.clientY - event.clientY;
+      last = event;
+    },
+    end: (/** @type {boolean} */ dragged) => dragged || timeline.listener.onPick(timeline.markUnder(down)),
+  };
+}
+
+/** @param {Timeline} timeline */
+function onPinch(timeline) {
+  let apart = 0;
+  timeline.canvas.addEventListener("touchend", () => (apart = 0));
+  timeline.canvas.addEventListener("touchmove", ({ touches }) => {
+    const now = touches.length === 2 ? Math.abs(touches[0].clientX - touches[1].clientX) + 1 : 0;
+    if (now && apart) timeline.zoom(apart / now);
+    apart = now;
+  }, { passive: true });
+}
+
+/** @param {Timeline} timeline */
+export function addGestures(timeline) {
+  onDrag(timeline.canvas, (down) => (down.shiftKey ? selecting : panning)(timeline, down));
+  onDrag(timeline.axis, (down) => selecting(timeline, down));
+  onPinch(timeline);
+  for (const surface of [timeline.canvas, timeline.axis]) {
+    surface.addEventListener("wheel", (event) => {
+      const { width } = timeline.scale();
+      const [x, y] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 30 : 1));
+      event.preventDefault();
+      if (event.shiftKey || Math.abs(x) > Math.abs(y)) timeline.pan((x || y) / width);
+      else timeline.zoom(Math.exp(clamp(y, -300, 300) / (event.ctrlKey ? 100 : 400)), event.offsetX / width);
+    }, { passive: false });
+  }
+}

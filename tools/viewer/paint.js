@@ -1,0 +1,217 @@
+import { visible } from "./dom.js";
+import { unixTime, wallText } from "./format.js";
+import { sameMark } from "./model.js";
+import { INKS, boxesOf, xOf } from "./shapes.js";
+
+/**
+ * @typedef {import("./model.js").Mark} Mark
+ * @typedef {import("./model.js").Period} Period
+ * @typedef {import("./model.js").Process} Process
+ * @typedef {import("./shapes.js").Box} Box
+ * @typedef {import("./shapes.js").Scale} Scale
+ * @typedef {{task?: string | null, mark?: Mark | null, found?: import("./model.js").Marks | null}} Emphasis
+ */
+
+const CANVAS_FONT = "11px system-ui, sans-serif";
+
+/**
+ * Calls back when the element's size or the colour scheme changes, and once at first.
+ * @param {Element} element
+ * @param {() => void} repaint
+ */
+export function whenLookChanges(element, repaint) {
+  new ResizeObserver(repaint).observe(element);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
+}
+
+/**
+ * The times of an axis's ticks, with their text.
+ * @param {Scale} scale
+ * @param {Process | null} [wallClock] whose wall clock to show
+ */
+export function ticksOf(scale, wallClock) {
+  const unix = wallClock ? unixTime(wallClock, scale.from) : null;
+  const least = ((scale.until - scale.from) * (unix === null ? 100 : 135)) / scale.width;
+  const power = 10 ** Math.max(0, Math.floor(Math.log10(least)));
+  const step = power * ([1, 2, 5].find((times) => power * times >= least) ?? 10);
+  const digits = (/** @type {number} */ unit) => Math.max(0, Math.ceil(Math.log10(unit / step) - 1e-9));
+  const unit = step >= 1e9 ? 1e9 : 1e6;
+  const first = unix === null ? Math.ceil(scale.from / step) * step
+    : Math.round(scale.from) + step - Number(unix % BigInt(Math.round(step)));
+  const count = Number.isFinite(step) ? Math.min(100, Math.floor((scale.until - first) / step) + 1) : 0;
+  return Array.from({ length: Math.max(0, count) }, (_, index) => {
+    const ns = first + index * step;
+    const wall = wallClock ? unixTime(wallClock, ns) : null;
+    const text = wall === null ? `${(ns / unit + 0).toFixed(digits(unit))} ${unit === 1e9 ? "s" : "ms"}`
+      : wallText(wall, digits(1e9)).slice(...(step >= 1e13 ? [5, 16] : [11]));
+    return { x: Math.round(xOf(scale, ns)), text };
+  });
+}
+
+/** One frame of a canvas, at its size on the screen. */
+export class Painter {
+  /** @type {Map<string, string>} */
+  colours = new Map();
+
+  /**
+   * @param {HTMLCanvasElement} canvas
+   * @param {Period} period
+   */
+  constructor(canvas, period) {
+    const { clientWidth, clientHeight } = canvas;
+    canvas.width = Math.round(clientWidth * devicePixelRatio);
+    canvas.height = Math.round(clientHeight * devicePixelRatio);
+    this.height = clientHeight;
+    /** @type {Scale} */
+    this.scale = { from: period.from, until: Math.max(period.until, period.from + 1), width: Math.max(1, clientWidth) };
+    this.style = getComputedStyle(canvas);
+    this.context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+    this.context.scale(devicePixelRatio, devicePixelRatio);
+    this.context.font = CANVAS_FONT;
+    this.context.textBaseline = "middle";
+  }
+
+  /** @param {string} ink a variable of the style sheet */
+  use(ink) {
+    if (!this.colours.has(ink)) this.colours.set(ink, this.style.getPropertyValue(`--${ink}`));
+    this.context.fillStyle = this.context.strokeStyle = this.colours.get(ink) ?? "";
+    return this.context;
+  }
+
+  /**
+   * The part of a period that is in view, at least a pixel wide.
+   * @param {Period} period
+   */
+  across({ from, until }) {
+    const x = Math.floor(Math.max(-2, xOf(this.scale, from)));
+    return [x, Math.max(1, Math.floor(Math.min(this.scale.width + 2, xOf(this.scale, until))) - x)];
+  }
+
+  /**
+   * @param {Period} period
+   * @param {string} ink
+   */
+  shade(period, ink, y = 0, height = this.height) {
+    const [x, width] = this.across(period);
+    if (period.until >= this.scale.from) this.use(ink).fillRect(x, y, width, height);
+  }
+
+  /**
+   * Time that the trace does not cover.
+   * @param {number} x
+   * @param {number} y
+   * @param {number} width
+   * @param {number} height
+   */
+  hatch(x, y, width, height) {
+    const context = this.use("gap");
+    context.save();
+    context.beginPath();
+    context.rect(x, y, width, height);
+    context.clip();
+    context.beginPath();
+    for (let at = x - height - ((x + y) % 7) - 7; at < x + width; at += 7) {
+      context.moveTo(at, y + height);
+      context.lineTo(at + height, y);
+    }
+    context.stroke();
+    context.restore();
+    if (width < 150 || height < 40) return;
+    this.use("surface").fillRect(x + width / 2 - 40, y + height / 2 - 9, 80, 17);
+    this.use("muted").fillText("not covered", x + (width - context.measureText("not covered").width) / 2, y + height / 2);
+  }
+
+  /**
+   * @param {Box} box
+   * @param {number} top
+   */
+  caption(box, top) {
+    const context = this.use(box.ink === "poll4" || box.ink === "poll5" ? "on-hot" : box.ink === "poll3" ? "on-warm" : "on-calm");
+    const x = Math.max(box.x, 0) + 5;
+    context.save();
+    context.beginPath();
+    context.rect(box.x, top + box.y, box.w - 3, box.h);
+    context.clip();
+    context.fillText(visible((box.text ?? "").slice(0, 200)), x, top + box.y + box.h / 2 + 0.5);
+    context.restore();
+  }
+
+  /**
+   * @param {Box[]} boxes
+   * @param {number} top
+   */
+  boxes(boxes, top) {
+    /** @type {Map<string, Box[]>} */
+    const byInk = new Map(INKS.map((ink) => [ink, []]));
+    for (const box of boxes) byInk.get(box.ink)?.push(box);
+    for (const [ink, list] of byInk) {
+      const context = this.use(ink);
+      for (const box of list) {
+        if (ink === "gap") this.hatch(box.x, top, box.w, box.h);
+        else context.fillRect(box.x, top + box.y, box.w, box.h);
+      }
+    }
+    for (const box of boxes) if (box.text) this.caption(box, top);
+  }
+
+  /**
+   * @param {import("./rows.js").Row} row
+   * @param {number} top
+   * @param {import("./model.js").Marks} marks
+   * @param {Process} process
+   * @param {Emphasis} emphasis
+   */
+  row(row, top, marks, process, { task, mark, found } = {}) {
+    const { scale, context } = this;
+    if (!row.tracks.length) return;
+    const boxes = boxesOf(row, marks, scale);
+    const fades = (/** @type {Box} */ box) => box.ink !== "gap" && row.type !== "series" &&
+      (found || (task && box.mark.task !== task && box.ink !== "park"));
+    context.globalAlpha = found ? 0.2 : 0.5;
+    this.boxes(boxes.filter(fades), top);
+    context.globalAlpha = 1;
+    this.boxes(found ? boxes.filter((box) => !fades(box)).concat(boxesOf(row, found, scale)) : boxes.filter((box) => !fades(box)), top);
+
+    const [before, after] = [xOf(scale, process.from), xOf(scale, process.until)];
+    if (before > 1) this.hatch(0, top, Math.min(before, scale.width), row.height);
+    if (after < scale.width - 1) this.hatch(Math.max(after, 0), top, scale.width - Math.max(after, 0), row.height);
+    this.use("rule").fillRect(0, top + row.height - 1, scale.width, 1);
+    const chosen = mark && boxes.filter((box) => sameMark(box.mark, mark)).pop();
+    context.lineWidth = 2;
+    if (chosen) this.use("text").strokeRect(chosen.x - 1, top + chosen.y - 1, chosen.w + 2, chosen.h + 2);
+    context.lineWidth = 1;
+  }
+
+  /** @param {ReturnType<typeof ticksOf>} ticks */
+  grid(ticks, y = 0) {
+    for (const { x } of ticks) this.use("rule").fillRect(x, y, 1, this.height);
+  }
+
+  /** @param {ReturnType<typeof ticksOf>} ticks */
+  axis(ticks) {
+    for (const { x, text } of ticks) {
+      if (x + 5 + this.context.measureText(text).width < this.scale.width) this.use("muted").fillText(text, x + 5, 12);
+    }
+  }
+
+  /**
+   * @param {number} x1
+   * @param {number} y1
+   * @param {number} x2
+   * @param {number} y2
+   */
+  arrow(x1, y1, x2, y2) {
+    const context = this.use("text");
+    context.save();
+    context.lineWidth = 1.5;
+    context.beginPath();
+    context.moveTo(x1, y1);
+    context.lineTo(x2, y2);
+    context.stroke();
+    context.fillRect(x1 - 2, y1 - 2, 4, 4);
+    context.translate(x2, y2);
+    context.rotate(Math.atan2(y2 - y1, x2 - x1));
+    context.fill(new Path2D("M0 0L-8 -4V4Z"));
+    context.restore();
+  }
+}

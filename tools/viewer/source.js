@@ -1,0 +1,174 @@
+import { FLAG, hasStacks, markDecoder, numberTracks } from "./model.js";
+
+// Where the viewer's marks come from: `xtc-tail serve`, or what a report holds.
+
+/**
+ * @typedef {import("./model.js").Mark} Mark
+ * @typedef {import("./model.js").Marks} Marks
+ * @typedef {import("./model.js").Outline} Outline
+ * @typedef {import("./model.js").Period} Period
+ * @typedef {import("./model.js").Scene} Scene
+ * @typedef {import("./model.js").Track} Track
+ * @typedef {import("./model.js").Verdict} Verdict
+ *
+ * @typedef {object} Choice
+ * @property {number} pixels marks that share one may come as a bundle
+ * @property {Track[]} tracks
+ * @property {string | null} [task]
+ * @property {string} [text] part of a label, a track's name or a frame, in any case
+ * @property {boolean} [stacks] whole stacks; alike ones may come as a bundle, cut to the period
+ * @typedef {Period & Choice} Query
+ *
+ * @typedef {object} Source
+ * @property {Outline} outline
+ * @property {boolean} partial it holds detail only around the findings
+ * @property {(query: Query) => Promise<{marks: Marks, exact: boolean}>} marks
+ * @property {() => Promise<Verdict>} verdict
+ * @property {() => Promise<boolean>} outdated
+ */
+
+/**
+ * @param {string} route
+ * @param {URLSearchParams} [parameters]
+ * @returns {Promise<any>}
+ */
+export async function ask(route, parameters = new URLSearchParams()) {
+  const response = await fetch(`api/${route}?${parameters}`).catch(() => {
+    throw new Error("The server does not answer. Is xtc-tail serve still running?");
+  });
+  if (response.status === 410) location.reload(); // the address holds the view
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+/**
+ * @param {string[]} traces
+ * @returns {Promise<Source>}
+ */
+export async function servedSource(traces) {
+  const chosen = new URLSearchParams(traces.map((trace) => ["trace", trace]));
+  /** @type {Outline & {view: string}} */
+  const answer = await ask("outline", chosen);
+  const outline = numberTracks(answer);
+  const { view } = answer;
+  return {
+    outline,
+    partial: false,
+    async marks(query) {
+      const parameters = new URLSearchParams({
+        view,
+        from: String(BigInt(Math.floor(query.from))),
+        until: String(BigInt(Math.ceil(query.until))),
+        pixels: String(Math.ceil(query.pixels)),
+        tracks: query.tracks.map((track) => track.id).join(),
+      });
+      if (query.task) parameters.set("task", query.task);
+      if (query.text) parameters.set("text", query.text);
+      if (query.stacks) parameters.set("stacks", "1");
+      const { marks, names, exact } = await ask("marks", parameters);
+      return { marks: markDecoder(outline, names)(marks), exact };
+    },
+    verdict: () => ask("findings", new URLSearchParams({ view })),
+    outdated: async () => (await ask("stamp", chosen)).view !== view,
+  };
+}
+
+/**
+ * Each mark comes from the first scene that has its time.
+ * @param {Scene[]} scenes
+ * @param {(wire: Scene["marks"]) => Marks} decode
+ */
+function joinScenes(scenes, decode) {
+  /** @type {Marks} */
+  const joined = new Map();
+  scenes.forEach((scene, index) => {
+    for (const [id, marks] of decode(scene.marks)) {
+      const earlier = scenes.slice(0, index).filter(({ process }) => process === marks[0].track.process);
+      const fresh = marks.filter((mark) =>
+        !earlier.some(({ from, until }) => mark.start <= until && mark.start + mark.length >= from));
+      joined.set(id, (joined.get(id) ?? []).concat(fresh));
+    }
+  });
+  for (const marks of joined.values()) marks.sort((a, b) => a.start - b.start);
+  return joined;
+}
+
+/**
+ * As timeline_filter() in src/timeline.
+ * @param {Mark} mark
+ * @param {string} text in lower case
+ */
+function hasText(mark, text) {
+  const { kind, name } = mark.track;
+  const named = kind === "spans" || kind === "io" || kind === "events";
+  const words = hasStacks(mark.track) ? mark.stack.map((frame) => frame.name) : [mark.label, named ? name : ""];
+  return kind !== "gaps" && words.some((word) => word.toLowerCase().includes(text));
+}
+
+/**
+ * @param {Mark} mark
+ * @param {Period} period
+ * @returns {Mark}
+ */
+function cutTo(mark, { from, until }) {
+  const inside = Math.min(mark.until, until) - Math.max(mark.from, from);
+  const weight = mark.count === 1 ? mark.value : mark.total;
+  return { ...mark, total: mark.until > mark.from ? (weight * inside) / (mark.until - mark.from) : weight };
+}
+
+/**
+ * @param {{outline: Outline, names: import("./model.js").Names, scenes: Scene[], stacks: Scene,
+ *   verdict: Verdict}} data
+ * @returns {Source}
+ */
+export function embeddedSource(data) {
+  const outline = numberTracks(data.outline);
+  const decode = markDecoder(outline, data.names);
+  const held = joinScenes(data.scenes, decode);
+  const merged = decode(data.stacks.marks);
+  return {
+    outline,
+    partial: !data.scenes[data.scenes.length - 1].exact,
+    async marks(query) {
+      const whole = query.stacks && !query.task && query.from <= outline.from && query.until >= outline.until;
+      const text = query.text?.toLowerCase();
+      /** @type {Marks} */
+      const marks = new Map();
+      let exact = !whole || data.stacks.exact;
+      for (const { id } of query.tracks) {
+        const found = ((whole ? merged : held).get(id) ?? []).filter((mark) =>
+          mark.from <= query.until && mark.until >= query.from &&
+          (!query.task || mark.task === query.task) && (!text || hasText(mark, text)));
+        exact &&= whole || found.every((mark) => mark.count === 1);
+        // The others in a bundle may be any task's, and have any text.
+        const alone = query.task || text ? found.map(withoutBundle) : found;
+        marks.set(id, query.stacks && !whole ? alone.map((mark) => cutTo(mark, query)) : alone);
+      }
+      return { marks, exact };
+    },
+    verdict: async () => data.verdict,
+    outdated: async () => false,
+  };
+}
+
+/**
+ * @param {Mark} mark
+ * @returns {Mark}
+ */
+function withoutBundle(mark) {
+  return { ...mark, count: 1, total: mark.length, from: mark.start, until: mark.start + mark.length };
+}
+
+/**
+ * The poll of a task that was running at some moment of a period.
+ * @param {Source} source
+ * @param {number} process
+ * @param {string} task
+ * @param {Period} period
+ */
+export async function findPoll(source, process, task, period) {
+  const tracks = source.outline.tracks.filter((track) => track.kind === "polls" && track.process === process);
+  const { marks } = await source.marks({ ...period, pixels: 256, tracks });
+  return [...marks.values()].flat().find((mark) => mark.task === task && mark.start <= period.until &&
+    (mark.start + mark.length >= period.from || mark.flags & FLAG.endMissing));
+}

@@ -1,0 +1,278 @@
+import { markTip } from "./describe.js";
+import { button, clamp, fill, h, hideTooltip, showTooltip } from "./dom.js";
+import { duration } from "./format.js";
+import { addGestures } from "./gestures.js";
+import { Minimap } from "./minimap.js";
+import { Painter, ticksOf, whenLookChanges } from "./paint.js";
+import { rowsOf, taskRow } from "./rows.js";
+import { boxesOf, markAt, xOf } from "./shapes.js";
+
+/**
+ * @typedef {import("./model.js").Mark} Mark
+ * @typedef {import("./model.js").Marks} Marks
+ * @typedef {import("./model.js").Period} Period
+ * @typedef {import("./rows.js").Row} Row
+ * @typedef {{waker: Mark, woken: Mark, time: number}} Wake
+ *
+ * @typedef {object} Listener
+ * @property {(mark: Mark | undefined) => void} onPick
+ * @property {(region: Period | null) => void} onRegion
+ * @property {(row: Row) => void} onWorker
+ * @property {() => void} onChange
+ * @property {(error: unknown) => void} onError
+ */
+
+const SHORTEST_VIEW_NS = 200;
+
+/**
+ * The lanes, their axis and the minimap. It paints what it has at once, and again when the marks
+ * for the new view arrive; `aria-busy` is false when the picture is whole.
+ */
+export class Timeline {
+  process = 0;
+  /** @type {string | null} */
+  task = null;
+  /** @type {string | null} */
+  worker = null;
+  /** @type {Mark | null} */
+  mark = null;
+  /** @type {Period | null} the user's selection */
+  region = null;
+  /** @type {Period | null} a finding's time */
+  highlight = null;
+  /** @type {Wake[]} */
+  wakes = [];
+  text = "";
+  wall = false;
+
+  /** @type {{row: Row, top: number}[]} */
+  placed = [];
+  /** @type {Set<string>} */
+  folded = new Set();
+  /** @type {{marks: Marks, ofTask: Marks, found: Marks | null}} */
+  held = { marks: new Map(), ofTask: new Map(), found: null };
+  wanted = false;
+  loading = false;
+  painting = false;
+
+  /**
+   * @param {import("./source.js").Source} source
+   * @param {Listener} listener
+   */
+  constructor(source, listener) {
+    this.source = source;
+    this.listener = listener;
+    this.rows = rowsOf(source.outline);
+    /** @type {Period} */
+    this.view = this.confined(source.outline);
+    this.minimap = new Minimap(source, (view) => this.show(view));
+    this.axis = h("canvas", { class: "axis", title: "Drag to select a range" });
+    this.canvas = h("canvas", { class: "plot", role: "img", "aria-label": "Lanes", mouseleave: hideTooltip, mousemove: (event) => this.hover(event) });
+    this.labels = h("div", "labels");
+    this.extent = h("span", "muted");
+    this.coarse = h("div", { class: "coarse", hidden: true }, "This report holds only a summary of this time. xtc-tail serve has every poll.");
+    this.scroller = h("div", { class: "lanes", tabindex: "0", scroll: () => this.update() }, this.labels, this.canvas);
+    this.element = h("div", { class: "timeline", "aria-busy": "true" },
+      h("div", "band", h("div", "corner segments",
+        button("−", () => this.zoom(2), { "aria-label": "Zoom out" }), button("+", () => this.zoom(0.5), { "aria-label": "Zoom in" }),
+        button("All", () => this.show(source.outline))), this.minimap.canvas),
+      h("div", "band", h("div", "corner", this.extent), this.axis), this.scroller, this.coarse);
+    this.arrange();
+    addGestures(this);
+    whenLookChanges(this.scroller, () => this.update());
+    this.minimap.load().then(() => this.repaint(), listener.onError);
+  }
+
+  /** @param {Period} period */
+  confined({ from, until }) {
+    const { outline } = this.source;
+    const length = Math.max(SHORTEST_VIEW_NS, Math.min(until - from, outline.until - outline.from));
+    const start = clamp((from + until - length) / 2, outline.from, outline.until - length);
+    return { from: start, until: start + length };
+  }
+
+  scale() {
+    return { ...this.view, width: Math.max(1, this.canvas.clientWidth) };
+  }
+
+  /** @param {Period} period */
+  show(period) {
+    hideTooltip();
+    this.update({ view: this.confined(period) });
+  }
+
+  /**
+   * Shows a period with some room on each side.
+   * @param {Period} period
+   */
+  frame({ from, until }, least = 2000) {
+    const margin = Math.max((until - from) / 4, least);
+    const { outline } = this.source;
+    this.show({ from: Math.max(from - margin, outline.from), until: Math.min(until + margin, outline.until) });
+  }
+
+  /** @param {number} screens */
+  pan(screens) {
+    const shift = screens * (this.view.until - this.view.from);
+    this.show({ from: this.view.from + shift, until: this.view.until + shift });
+  }
+
+  /**
+   * @param {number} factor above 1 zooms out
+   * @param {number} at the share of the width that stays in place
+   */
+  zoom(factor, at = 0.5) {
+    const length = this.view.until - this.view.from;
+    const wanted = Math.max(SHORTEST_VIEW_NS, length * factor);
+    const from = this.view.from + at * (length - wanted);
+    this.show({ from, until: from + wanted });
+  }
+
+  /** @param {(row: Row) => boolean} fits scrolls to the first row that does */
+  reveal(fits) {
+    if (this.folded.delete(this.rows.find(fits)?.group ?? "")) this.arrange();
+    const found = this.placed.find(({ row }) => row.type !== "task" && fits(row));
+    const { scrollTop, clientHeight } = this.scroller;
+    if (found && (found.top < scrollTop || found.top + found.row.height > scrollTop + clientHeight)) {
+      this.scroller.scrollTop = found.top - clientHeight / 3;
+    }
+  }
+
+  /** @param {Row} row */
+  label(row) {
+    const chosen = row.type === "task" || (row.type === "worker" && row.process === this.process && row.worker === this.worker);
+    const props = { class: `label ${row.type}${chosen ? " chosen" : ""}`, style: `height: ${row.height}px`, title: row.title };
+    const words = [h("span", {}, row.title), h("small", {}, row.note)];
+    if (row.type === "worker") return button(words, () => this.listener.onWorker(row), props);
+    if (row.type !== "group") return h("div", props, words);
+    return button(words, () => {
+      if (!this.folded.delete(row.group)) this.folded.add(row.group);
+      this.arrange();
+      this.update();
+    }, { ...props, "aria-expanded": String(!this.folded.has(row.group)) });
+  }
+
+  arrange() {
+    const rows = this.rows.filter((row) => row.type === "group" || !this.folded.has(row.group));
+    const first = rows.findIndex((row) => row.process === this.process && row.type !== "process");
+    if (this.task) rows.splice(Math.max(0, first), 0, taskRow(this.source.outline, this.process, this.task));
+    let bottom = 0;
+    this.placed = rows.map((row) => ({ row, top: (bottom += row.height) - row.height }));
+    fill(this.labels, rows.map((row) => this.label(row)));
+  }
+
+  visibleRows() {
+    const { scrollTop, clientHeight } = this.scroller;
+    return this.placed.filter(({ row, top }) => top + row.height > scrollTop && top < scrollTop + clientHeight);
+  }
+
+  /**
+   * @param {Partial<Pick<Timeline, "view" | "process" | "task" | "worker" | "mark" | "region" | "highlight"
+   *   | "wakes" | "text" | "wall">>} [changes]
+   */
+  update(changes = {}) {
+    const before = [this.process, this.task, this.worker].join();
+    Object.assign(this, changes);
+    if ([this.process, this.task, this.worker].join() !== before) {
+      this.held.ofTask = new Map();
+      this.arrange();
+    }
+    this.wanted = true;
+    this.element.ariaBusy = "true";
+    this.load();
+    this.repaint();
+    this.listener.onChange();
+  }
+
+  /** One request at a time, and then one for wherever the view has got to. */
+  async load() {
+    if (this.loading) return;
+    this.loading = true;
+    try {
+      while (this.wanted) {
+        this.wanted = false;
+        const rows = this.visibleRows().map(({ row }) => row);
+        const tracks = [...new Set(rows.flatMap((row) => (row.type === "task" ? [] : row.tracks)))];
+        const query = { ...this.view, pixels: this.scale().width, tracks };
+        const own = rows.find((row) => row.type === "task");
+        const [all, ofTask, found] = await Promise.all([
+          this.source.marks(query),
+          own && this.source.marks({ ...query, tracks: own.tracks, task: this.task }),
+          this.text ? this.source.marks({ ...query, text: this.text }) : null,
+        ]);
+        this.held = { marks: all.marks, ofTask: ofTask?.marks ?? new Map(), found: found?.marks ?? null };
+        this.repaint();
+      }
+    } catch (error) {
+      this.listener.onError(error);
+    }
+    this.loading = false;
+  }
+
+  repaint() {
+    if (this.painting) return;
+    this.painting = true;
+    requestAnimationFrame(() => {
+      this.painting = false;
+      this.paint();
+      this.element.ariaBusy = String(this.loading || this.wanted);
+    });
+  }
+
+  /** @param {Painter} painter */
+  paintWakes(painter) {
+    const yOf = (/** @type {Mark} */ mark) => {
+      const lane = this.placed.find(({ row }) => row.type === "worker" && row.tracks.includes(mark.track));
+      return lane ? lane.top + 23 - this.scroller.scrollTop : null;
+    };
+    const x = (/** @type {number} */ ns) => clamp(xOf(painter.scale, ns), -1e4, 1e4);
+    for (const { waker, woken, time } of this.wakes) {
+      const [from, to] = [yOf(waker), yOf(woken)];
+      if (from !== null && to !== null && Math.hypot(x(time) - x(woken.start), from - to) > 8) painter.arrow(x(time), from, x(woken.start), to);
+    }
+  }
+
+  paint() {
+    const { processes } = this.source.outline;
+    this.canvas.style.height = `${this.scroller.clientHeight}px`;
+    this.axis.style.width = this.minimap.canvas.style.width = `${this.canvas.clientWidth}px`;
+    const [axis, painter] = [new Painter(this.axis, this.view), new Painter(this.canvas, this.view)];
+    const ticks = ticksOf(painter.scale, this.wall ? processes[this.process] : null);
+    for (const each of [axis, painter]) {
+      if (this.highlight) each.shade(this.highlight, "highlight");
+      each.grid(ticks, each === axis ? 6 : 0);
+    }
+    axis.axis(ticks);
+    for (const { row, top } of this.visibleRows()) {
+      const y = top - this.scroller.scrollTop;
+      const emphasis = { mark: this.mark, task: this.mark || row.process !== this.process ? null : this.task, found: this.held.found };
+      if (!row.tracks.length) painter.use("heading").fillRect(0, y, painter.scale.width, row.height);
+      else if (row.type === "task") painter.row(row, y, this.held.ofTask, processes[row.process], { mark: this.mark });
+      else painter.row(row, y, this.held.marks, processes[row.process], emphasis);
+    }
+    this.paintWakes(painter);
+    for (const each of [axis, painter]) if (this.region) each.shade(this.region, "selection");
+    this.minimap.paint(this.view);
+    fill(this.extent, `${duration(this.view.until - this.view.from)} in view`);
+    const pixelNs = (this.view.until - this.view.from) / painter.scale.width;
+    this.coarse.hidden = !this.source.partial || ![...this.held.marks.values()].some((marks) =>
+      marks.some((mark) => mark.track.kind === "polls" && mark.until - mark.from > mark.length + 8 * pixelNs));
+  }
+
+  /** @param {MouseEvent} event */
+  markUnder({ offsetX, offsetY }) {
+    const y = offsetY + this.scroller.scrollTop;
+    const under = this.placed.find(({ row, top }) => y >= top && y < top + row.height);
+    if (!under) return undefined;
+    const among = (/** @type {Marks} */ marks) => markAt(boxesOf(under.row, marks, this.scale()), offsetX, y - under.top);
+    return under.row.type === "task" ? among(this.held.ofTask) : (this.held.found && among(this.held.found)) ?? among(this.held.marks);
+  }
+
+  /** @param {MouseEvent} event */
+  hover(event) {
+    const mark = event.buttons ? undefined : this.markUnder(event);
+    this.canvas.classList.toggle("pointing", Boolean(mark));
+    if (mark) showTooltip(event, markTip(mark, this.source.outline));
+    else hideTooltip();
+  }
+}

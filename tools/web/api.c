@@ -1,0 +1,326 @@
+#include "api.h"
+
+#include <errno.h>
+
+#include "findings.h"
+#include "scene.h"
+
+#define MAX_PIXELS 20000
+#define MAX_FINDINGS 500
+#define MARKS_KEPT (4U << 20) /* in views other than the latest */
+
+/* The marks of the latest task or search, so that a pan does not look for them again. */
+struct filtered {
+	char *key;
+	struct tracks tracks;
+};
+
+/* Some files, read. */
+struct view {
+	struct choice choice;
+	struct trace *trace;
+	struct timeline timeline;
+	struct filtered by_task, by_text;
+	json_t *findings;
+};
+
+struct call {
+	struct api *api;
+	struct httpd_exchange *exchange;
+	struct choice choice;
+	struct view *loading;
+};
+
+static void view_free(struct view *view)
+{
+	if (!view)
+		return;
+	tracks_free(&view->by_task.tracks);
+	tracks_free(&view->by_text.tracks);
+	free(view->by_task.key);
+	free(view->by_text.key);
+	json_decref(view->findings);
+	timeline_free(&view->timeline);
+	trace_close(view->trace);
+	choice_free(&view->choice);
+	free(view);
+}
+
+static void make_latest(struct api *api, struct view *view, size_t at)
+{
+	for (; at; at--)
+		api->views[at] = api->views[at - 1];
+	api->views[0] = view;
+}
+
+static struct view *find_view(struct api *api, uint64_t stamp)
+{
+	for (size_t i = 0; i < API_VIEWS && api->views[i]; i++)
+		if (api->views[i]->choice.stamp == stamp) {
+			make_latest(api, api->views[i], i);
+			return api->views[0];
+		}
+	return NULL;
+}
+
+static void make_room(struct api *api)
+{
+	uint64_t marks = 0;
+
+	for (size_t i = 0; i < API_VIEWS && api->views[i]; i++) {
+		marks += api->views[i]->timeline.mark_count;
+		if (marks > MARKS_KEPT || i == API_VIEWS - 1) {
+			view_free(api->views[i]);
+			api->views[i] = NULL;
+		}
+	}
+}
+
+static void reply(struct httpd_exchange *exchange, json_t *value)
+{
+	json_write(exchange->body.file, value);
+	json_decref(value);
+}
+
+static void answer_traces(struct call *call)
+{
+	shelf_scan(&call->api->shelf);
+	reply(call->exchange, shelf_list(&call->api->shelf));
+}
+
+static bool choose(struct call *call)
+{
+	VEC(const char *) ids = {0};
+
+	VEC_FOR (parameter, call->exchange->parameters)
+		if (strcmp(parameter->name, "trace") == 0)
+			*VEC_PUSH(ids) = parameter->value;
+	shelf_scan(&call->api->shelf);
+	const char *unknown = shelf_choose(&call->api->shelf, ids.items, ids.count, &call->choice);
+	free(ids.items);
+	if (unknown)
+		httpd_refuse(call->exchange, HTTPD_NOT_FOUND,
+			     "No file, directory or boot_id here is called \"%s\".", unknown);
+	else if (!call->choice.paths.count)
+		httpd_refuse(call->exchange, HTTPD_NOT_FOUND, "There are no files here yet.");
+	return !unknown && call->choice.paths.count;
+}
+
+/* Which view the same request for an outline would give now. */
+static void answer_stamp(struct call *call)
+{
+	if (choose(call))
+		reply(call->exchange, JSON_OBJECT({"view", json_digits(call->choice.stamp)}));
+}
+
+static struct view *load_view(struct call *call)
+{
+	make_room(call->api);
+	struct view *view = call->loading = mem_zeroed(1, sizeof(*view));
+
+	view->choice = choice_copy(&call->choice);
+	view->trace = choice_open(&view->choice, call->api->shelf.options);
+	timeline_observe(&view->timeline, view->trace);
+	if (!trace_read(view->trace)) {
+		const struct trace_inputs *inputs = trace_inputs(view->trace);
+		bool named = inputs->problems.count && !inputs->processes.count;
+		httpd_refuse(call->exchange, HTTPD_UNREADABLE, "%s: %s",
+			     named ? basename(inputs->problems.items->path) : "Cannot read it",
+			     named ? inputs->problems.items->message : trace_error(view->trace));
+		return NULL;
+	}
+	timeline_finish(&view->timeline);
+	make_latest(call->api, view, API_VIEWS - 1);
+	call->loading = NULL;
+	return view;
+}
+
+static void answer_outline(struct call *call)
+{
+	if (!choose(call))
+		return;
+	struct view *view = find_view(call->api, call->choice.stamp);
+	if (view || (view = load_view(call)))
+		reply(call->exchange, json_put(scene_outline(&view->timeline), "view",
+					       json_digits(view->choice.stamp)));
+}
+
+/* Only `from` and `until` may be negative, and are then wrapped. */
+static bool take_number(struct call *call, const char *name, uint64_t *number)
+{
+	const char *text = httpd_parameter(call->exchange, name);
+	char *end = NULL;
+
+	errno = 0;
+	*number = text ? strtoull(text, &end, 10) : 0;
+	if (text && end != text && !*end && !errno)
+		return true;
+	httpd_refuse(call->exchange, HTTPD_BAD_REQUEST, "`%s` must be a whole number.", name);
+	return false;
+}
+
+static struct view *named_view(struct call *call)
+{
+	uint64_t stamp;
+
+	if (!take_number(call, "view", &stamp))
+		return NULL;
+	struct view *view = find_view(call->api, stamp);
+	if (!view)
+		httpd_refuse(call->exchange, HTTPD_GONE, "The server no longer holds this trace.");
+	return view;
+}
+
+static const struct tracks *filtered_tracks(struct call *call, struct view *view)
+{
+	const char *task = httpd_parameter(call->exchange, "task");
+	const char *key = task ? task : httpd_parameter(call->exchange, "text");
+	struct mark_filter filter = {task != NULL, .text = task ? NULL : key};
+	struct filtered *filtered = task ? &view->by_task : &view->by_text;
+
+	if (!key)
+		return &view->timeline.tracks;
+	if (task && !take_number(call, "task", &filter.task))
+		return NULL;
+	if (!filtered->key || strcmp(filtered->key, key) != 0) {
+		free(filtered->key);
+		filtered->key = NULL;
+		tracks_free(&filtered->tracks);
+		timeline_filter(&view->timeline, &filter, &filtered->tracks);
+		filtered->key = strdup(key);
+	}
+	return &filtered->tracks;
+}
+
+/* From a comma list; NULL for all. */
+static bool *wanted_tracks(const char *list, size_t count)
+{
+	bool *wanted = list ? mem_zeroed(count + 1, sizeof(*wanted)) : NULL;
+
+	for (char *end; list && *list; list = end + strcspn(end, ","), list += *list == ',') {
+		size_t id = strtoul(list, &end, 10);
+		wanted[end == list ? count : trace_min(id, count)] = true;
+	}
+	return wanted;
+}
+
+static void answer_marks(struct call *call)
+{
+	struct httpd_exchange *exchange = call->exchange;
+	struct view *view = named_view(call);
+	uint64_t from, until, pixels;
+
+	if (!view || !take_number(call, "from", &from) || !take_number(call, "until", &until) ||
+	    !take_number(call, "pixels", &pixels))
+		return;
+	const struct tracks *tracks = filtered_tracks(call, view);
+	if (!tracks)
+		return;
+	bool *wanted = wanted_tracks(httpd_parameter(exchange, "tracks"), tracks->list.count);
+	struct scene_query query = {{(int64_t)from, (int64_t)until},
+				    trace_max(1, trace_min(pixels, MAX_PIXELS)),
+				    httpd_parameter(exchange, "stacks") != NULL,
+				    wanted};
+	struct scene scene = {exchange->body.file, &view->timeline, query.by_stack};
+
+	fputs("{\"marks\":", scene.out);
+	bool exact = scene_write_marks(&scene, tracks, &query);
+	fprintf(scene.out, ",\n\"exact\":%s,\n\"names\":", exact ? "true" : "false");
+	scene_write_names(&scene);
+	fputs("}\n", scene.out);
+	free(wanted);
+}
+
+struct judging {
+	struct trace *trace;
+	struct findings findings;
+	json_t *result;
+};
+
+static void judge(void *argument)
+{
+	struct judging *judging = argument;
+
+	findings_observe(&judging->findings, judging->trace);
+	if (!trace_read(judging->trace))
+		return;
+	findings_finish(&judging->findings);
+	judging->result = findings_json(&judging->findings, MAX_FINDINGS, SIZE_MAX);
+}
+
+/* A second read, without the lock: the picture comes first, and can be moved meanwhile. */
+static void answer_findings(struct call *call)
+{
+	struct view *view = named_view(call);
+
+	if (view && view->findings)
+		json_write(call->exchange->body.file, view->findings);
+	if (!view || view->findings)
+		return;
+	call->choice = choice_copy(&view->choice);
+	struct judging judging = {choice_open(&call->choice, call->api->shelf.options)};
+
+	pthread_mutex_unlock(&call->api->lock);
+	mem_guard(judge, &judging);
+	findings_free(&judging.findings);
+	trace_close(judging.trace);
+	pthread_mutex_lock(&call->api->lock);
+	if (!judging.result) {
+		httpd_refuse(call->exchange, HTTPD_UNREADABLE,
+			     "The trace could not be read again.");
+		return;
+	}
+	view = find_view(call->api, call->choice.stamp);
+	if (view && !view->findings)
+		view->findings = json_incref(judging.result);
+	reply(call->exchange, judging.result);
+}
+
+struct route_call {
+	void (*answer)(struct call *call);
+	struct call call;
+};
+
+static void run_route(void *argument)
+{
+	struct route_call *route = argument;
+
+	route->answer(&route->call);
+}
+
+void api_answer(struct api *api, const char *route, struct httpd_exchange *exchange)
+{
+	static const struct {
+		const char *name;
+		void (*answer)(struct call *call);
+	} routes[] = {
+		{"traces", answer_traces},     {"stamp", answer_stamp},
+		{"outline", answer_outline},   {"marks", answer_marks},
+		{"findings", answer_findings},
+	};
+	struct route_call chosen = {NULL, {api, exchange}};
+
+	for (size_t i = 0; i < sizeof(routes) / sizeof(*routes); i++)
+		if (strcmp(routes[i].name, route) == 0)
+			chosen.answer = routes[i].answer;
+	if (!chosen.answer) {
+		httpd_refuse(exchange, HTTPD_NOT_FOUND, "Not found.");
+		return;
+	}
+	exchange->type = "application/json";
+	pthread_mutex_lock(&api->lock);
+	bool enough_memory = mem_guard(run_route, &chosen);
+	view_free(chosen.call.loading);
+	pthread_mutex_unlock(&api->lock);
+	choice_free(&chosen.call.choice);
+	if (!enough_memory)
+		httpd_refuse(exchange, HTTPD_UNAVAILABLE,
+			     "Out of memory. Open fewer files at once.");
+}
+
+void api_free(struct api *api)
+{
+	for (size_t i = 0; i < API_VIEWS; i++)
+		view_free(api->views[i]);
+	shelf_free(&api->shelf);
+}

@@ -1,0 +1,112 @@
+#include "findings.h"
+
+#include "analysis/verdict.h"
+#include "scene.h"
+
+#define SPLITS_KEPT 5000UL
+
+static int longest_first(const void *left, const void *right)
+{
+	const struct split_poll *a = left, *b = right;
+	int order = ORDER(split_total(&b->split), split_total(&a->split));
+
+	return order ? order : ORDER(a->start_ns, b->start_ns);
+}
+
+static void split_polls(void *findings, uint64_t until_ns)
+{
+	struct findings *self = findings;
+	const struct history *history = &self->history;
+
+	VEC_FOR (lane, history->lanes)
+		for (; lane->judged < lane->polls.count; lane->judged++) {
+			const struct past_poll *poll = &lane->polls.items[lane->judged];
+			if (poll->at.end_ns > until_ns)
+				break;
+			if (interval_ns(poll->at) <= LONG_NS)
+				continue;
+			*VEC_PUSH(self->splits) = (struct split_poll){
+				history->process, lane->worker, poll->at.start_ns,
+				verdict_split(history, (struct piece){lane, poll, poll->at})};
+			VEC_TRIM(self->splits, longest_first, SPLITS_KEPT, 2 * SPLITS_KEPT);
+		}
+}
+
+void findings_observe(struct findings *self, struct trace *trace)
+{
+	flags_observe(&self->flags, trace);
+	self->history.settle = split_polls;
+	self->history.owner = self;
+	history_observe(&self->history, trace);
+}
+
+void findings_finish(struct findings *self)
+{
+	flags_finish(&self->flags);
+	VEC_TRIM(self->splits, longest_first, SPLITS_KEPT, 0);
+}
+
+void findings_free(struct findings *self)
+{
+	flags_free(&self->flags);
+	history_free(&self->history);
+	free(self->splits.items);
+}
+
+static json_t *split_json(const struct split *split)
+{
+	json_t *parts = json_array();
+
+	for (enum split_part part = 0; part < SPLIT_COUNT; part++)
+		if (split->ns[part])
+			json_push(parts, JSON_OBJECT({"key", json_text(split_key(part))},
+						     {"label", json_text(split_label(part))},
+						     {"ns", json_u64(split->ns[part])}));
+	return parts;
+}
+
+static json_t *place_json(const struct flag *flag)
+{
+	if (!flag->process || !flag->until_ns)
+		return json_null();
+	return JSON_OBJECT({"process", json_u64(flag->process->index)},
+			   {"from", json_offset(flag->process, flag->from_ns)},
+			   {"until", json_offset(flag->process, flag->until_ns)},
+			   {"worker", flag->worker == TRACE_NO_WORKER ? json_null()
+								      : json_digits(flag->worker)},
+			   {"task", flag->task ? json_digits(flag->task) : json_null()});
+}
+
+static json_t *finding_json(const struct flag *flag)
+{
+	return JSON_OBJECT(
+		{"check", json_text(flag->check)},
+		{"severity", json_text(severity_name(flag->severity))},
+		{"cause", json_text(flag->cause)}, {"basis", json_text(basis_name(flag->basis))},
+		{"message", json_text(flag->message)}, {"fix", json_text(flag->fix)},
+		{"evidence", json_texts(flag->evidence, flag->evidence_count)},
+		{"setup", json_boolean(flag->setup)}, {"count", json_u64(flag->count)},
+		{"cost", json_u64(flag->cost_ns)}, {"place", place_json(flag)},
+		{"file", json_text(flag->file)}, {"line", json_u64(flag->line)},
+		{"offCpu", json_boolean(flag->off_cpu)}, {"split", split_json(&flag->split)});
+}
+
+json_t *findings_json(const struct findings *findings, size_t most_findings, size_t most_splits)
+{
+	const struct flags *flags = &findings->flags;
+	json_t *list = json_array(), *splits = json_array();
+
+	for (size_t i = 0; i < flags->findings.count && i < most_findings; i++)
+		json_push(list, finding_json(&flags->findings.items[i]));
+	for (size_t i = 0; i < findings->splits.count && i < most_splits; i++) {
+		const struct split_poll *poll = &findings->splits.items[i];
+		json_push(splits, JSON_OBJECT({"process", json_u64(poll->process->index)},
+					      {"worker", json_digits(poll->worker)},
+					      {"start", json_offset(poll->process, poll->start_ns)},
+					      {"split", split_json(&poll->split)}));
+	}
+	return JSON_OBJECT(
+		{"findings", list}, {"found", json_u64(flags->findings.count)},
+		{"blindSpots", json_texts(flags->blind_spots.items, flags->blind_spots.count)},
+		{"splits", splits});
+}

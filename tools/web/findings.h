@@ -1,0 +1,27 @@
+/* What the pages show beside the marks: the findings, and the time split of each long poll. */
+#ifndef XT_WEB_FINDINGS_H
+#define XT_WEB_FINDINGS_H
+
+#include "analysis/flags.h"
+#include "analysis/history.h"
+#include "json.h"
+
+struct split_poll {
+	const struct trace_process *process;
+	uint64_t worker, start_ns;
+	struct split split;
+};
+
+struct findings {
+	struct flags flags;
+	VEC(struct split_poll) splits; /* of polls over LONG_NS; longest first */
+
+	struct history history;
+};
+
+ANALYSIS_DECLARE(findings);
+
+/* With at most so many of each. */
+json_t *findings_json(const struct findings *findings, size_t most_findings, size_t most_splits);
+
+#endif

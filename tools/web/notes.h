@@ -1,0 +1,25 @@
+/* An author's own findings, from the file that `report --notes` names. */
+#ifndef XT_WEB_NOTES_H
+#define XT_WEB_NOTES_H
+
+#include "analysis/flags.h"
+
+struct note {
+	struct flag flag; /* its texts point into the file's */
+	struct trace_time from, to;
+	size_t line;
+};
+
+struct notes {
+	const char *path;
+	char *text;
+	VEC(struct note) list;
+};
+
+/* Both are false after an error message. */
+bool notes_read(struct notes *notes);
+/* Places each in its process, and puts it before the other findings of its severity. */
+bool notes_add(struct notes *notes, struct flags *flags);
+void notes_free(struct notes *notes);
+
+#endif

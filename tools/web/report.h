@@ -1,0 +1,55 @@
+/* A report: what it knows, and the three things that its folder holds. */
+#ifndef XT_WEB_REPORT_H
+#define XT_WEB_REPORT_H
+
+#include "analysis/rank.h"
+#include "analysis/strands.h"
+#include "findings.h"
+#include "page.h"
+#include "reading.h"
+#include "timeline/query.h"
+
+#define REPORT_FINDINGS 80
+#define REPORT_MOMENTS 12
+
+/* With the pages' own code, these keep the folder under 10 MB. */
+#define REPORT_PAGE_BYTES 2300000
+#define REPORT_VIEWER_BYTES 4200000
+#define REPORT_SLICES_BYTES 3000000
+
+/* The time around a finding. */
+struct moment {
+	size_t finding;
+	const struct trace_process *process;
+	struct window exact, window;
+	char slice[48];             /* relative to the folder; empty if there was no room */
+	struct window slice_window; /* `window`, or as much of it as is small */
+};
+
+struct report {
+	const char *source_url, *source_root;
+
+	struct findings findings;
+	struct timeline timeline;
+	struct strands strands;
+	struct rank by_span, by_location;
+	VEC(struct moment) moments;
+};
+
+void report_observe(struct report *report, struct trace *trace);
+void report_finish(struct report *report);
+/* Once the list of findings is final. */
+void report_choose_moments(struct report *report);
+void report_free(struct report *report);
+
+/* The overview, ranking, strands and histograms. */
+json_t *report_summary(const struct report *report);
+
+/* Each page's data, in as much detail as fits. False if even the least does not. */
+bool report_page_data(const struct report *report, struct buffer *data);
+bool report_viewer_data(const struct report *report, struct buffer *data);
+
+/* Reads the trace twice more, and replaces the folder's slices. False after an error message. */
+bool report_write_slices(struct report *report, struct reading *reading, const char *folder);
+
+#endif

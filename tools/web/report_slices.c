@@ -1,0 +1,116 @@
+/* A dial9 file for each of a report's moments, while there is room. */
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "output.h"
+#include "report.h"
+#include "trace/slice.h"
+
+#define SLICE_MARKS 40000
+#define SLICE_NAME "slices/finding-%zu.bin.gz"
+
+static uint64_t marks_in(const struct timeline *timeline, const struct moment *moment)
+{
+	struct bundles bundles = {0};
+	uint64_t count = 0;
+
+	VEC_FOR (track, timeline->tracks.list) {
+		if (track->process != moment->process)
+			continue;
+		track_query(track, moment->slice_window, 1, &bundles);
+		VEC_FOR (bundle, bundles.list)
+			count += bundle->count;
+	}
+	free(bundles.list.items);
+	return count;
+}
+
+/* Closes in on the finding's start. A poll that begins there is still kept whole. */
+static void narrow(const struct timeline *timeline, struct moment *moment)
+{
+	struct window *window = &moment->slice_window;
+	int64_t start_ns = moment->exact.from_ns;
+
+	*window = moment->window;
+	for (int halvings = 0; halvings < 64 && marks_in(timeline, moment) > SLICE_MARKS;
+	     halvings++)
+		*window = (struct window){window->from_ns / 2 + start_ns / 2,
+					  window->until_ns / 2 + start_ns / 2 + 1};
+}
+
+static bool to_file(void *file, const void *bytes, size_t size)
+{
+	return fwrite(bytes, 1, size, file) == size;
+}
+
+static bool cut(struct slicer *slicer, struct reading *reading)
+{
+	slicer_plan(slicer, reading->trace);
+	bool done = reading_run(reading);
+
+	if (done) {
+		slicer_copy(slicer, reading->trace);
+		done = reading_run(reading);
+	}
+	slicer_free(slicer);
+	return done;
+}
+
+static const char *path_of(struct trace *trace, const char *folder, size_t finding)
+{
+	return intern_format(trace_strings(trace), "%s/" SLICE_NAME, folder, finding + 1);
+}
+
+/* Takes it out of `room`, or removes it. */
+static void keep_if_room(struct moment *moment, const char *path, uint64_t *room_bytes)
+{
+	struct stat status;
+
+	if (stat(path, &status) < 0 || (uint64_t)status.st_size > *room_bytes) {
+		unlink(path);
+		return;
+	}
+	*room_bytes -= (uint64_t)status.st_size;
+	snprintf(moment->slice, sizeof(moment->slice), SLICE_NAME, moment->finding + 1);
+}
+
+bool report_write_slices(struct report *report, struct reading *reading, const char *folder)
+{
+	const char *directory = intern_format(trace_strings(reading->trace), "%s/slices", folder);
+	struct output *outputs = mem_zeroed(REPORT_MOMENTS, sizeof(*outputs));
+	struct slice slices[REPORT_MOMENTS];
+	struct slicer slicer = {slices};
+	uint64_t room_bytes = REPORT_SLICES_BYTES;
+	bool done = mkdir(directory, 0777) == 0 || errno == EEXIST;
+
+	if (!done)
+		cli_error("cannot create %s: %s", directory, strerror(errno));
+	for (size_t finding = 0; finding < REPORT_FINDINGS; finding++)
+		unlink(path_of(reading->trace, folder, finding)); /* an earlier report's */
+	VEC_FOR (moment, report->moments) {
+		struct output *output = &outputs[slicer.count];
+		const char *path = path_of(reading->trace, folder, moment->finding);
+		if (!done || !(done = output_open(output, path, true, reading)))
+			break;
+		narrow(&report->timeline, moment);
+		slices[slicer.count++] = (struct slice){
+			.from = {true, .ns = moment->slice_window.from_ns},
+			.to = {true, .ns = moment->slice_window.until_ns},
+			.process = moment->process,
+			.sink = to_file,
+			.user = output->file,
+		};
+	}
+	done = done && (!slicer.count || cut(&slicer, reading));
+	for (size_t i = 0; i < slicer.count; i++) {
+		bool wanted = done && slices[i].processes;
+		if (output_close(&outputs[i], wanted))
+			keep_if_room(&report->moments.items[i], outputs[i].path, &room_bytes);
+		else
+			done &= !wanted;
+	}
+	free(outputs);
+	rmdir(directory); /* if it is empty */
+	return done;
+}

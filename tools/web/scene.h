@@ -1,0 +1,44 @@
+/* A timeline as the JSON that tools/viewer/model.js reads. Times count as trace_offset_ns() does.
+ */
+#ifndef XT_WEB_SCENE_H
+#define XT_WEB_SCENE_H
+
+#include "json.h"
+#include "timeline/query.h"
+
+/* From the first process's start to the last one's end. */
+struct window scene_extent(const struct timeline *timeline);
+/* The processes and the tracks, without marks. */
+json_t *scene_outline(const struct timeline *timeline);
+json_t *scene_processes(const struct trace *trace);
+
+json_t *json_texts(const char *const *texts, size_t count);
+/* As text, since JavaScript's numbers would round it. */
+json_t *json_digits(uint64_t number);
+json_t *json_offset(const struct trace_process *process, uint64_t time_ns);
+
+/* Marks name labels and stacks by number. It remembers which, and writes each once at the end. */
+struct scene {
+	FILE *out;
+	const struct timeline *timeline;
+	bool whole_stacks; /* otherwise only the frame that says most */
+
+	/* Private. */
+	struct map labels, stacks;
+	struct bundles bundles;
+};
+
+struct scene_query {
+	struct window window;
+	uint64_t pixels;    /* with `by_stack`, how many stacks of a track, heaviest first */
+	bool by_stack;      /* only samples and waits, as track_query_stacks() gives them */
+	const bool *wanted; /* by track; NULL for all */
+};
+
+/* An object: for each track that has any, its marks. Returns whether none stands for others. */
+bool scene_write_marks(struct scene *scene, const struct tracks *tracks,
+		       const struct scene_query *query);
+/* An object of labels, stacks and frames. It ends the scene. */
+void scene_write_names(struct scene *scene);
+
+#endif

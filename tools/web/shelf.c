@@ -1,0 +1,230 @@
+#include "shelf.h"
+
+#include <fts.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "scene.h"
+
+#define LISTING_SECONDS 0.4
+
+static char *copy_of(const char *text)
+{
+	size_t bytes = strlen(text) + 1;
+
+	return memcpy(mem_zeroed(bytes, 1), text, bytes);
+}
+
+static int path_order(const void *left, const void *right)
+{
+	return strverscmp(((const struct shelf_file *)left)->path,
+			  ((const struct shelf_file *)right)->path);
+}
+
+static struct shelf_file file_of(const FTSENT *entry, size_t root_bytes)
+{
+	const struct stat *status = entry->fts_statp;
+	const uint64_t facts[] = {status->st_ino, (uint64_t)status->st_size,
+				  (uint64_t)status->st_ctim.tv_sec,
+				  (uint64_t)status->st_ctim.tv_nsec};
+	struct shelf_file file = {copy_of(entry->fts_path), .bytes = (uint64_t)status->st_size};
+
+	file.id = entry->fts_level == FTS_ROOTLEVEL ? basename(file.path) : file.path + root_bytes;
+	file.id += strspn(file.id, "/");
+	file.stamp = hash_bytes(hash_bytes(0, facts, sizeof(facts)), file.path, strlen(file.path));
+	return file;
+}
+
+static void scan_root(struct shelf *shelf, char *root)
+{
+	char *const roots[] = {root, NULL};
+	FTS *tree = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+
+	if (!tree)
+		mem_exhausted();
+	for (FTSENT *entry; (entry = fts_read(tree));) {
+		/* A writer gives a spill a dot-name until it is whole. */
+		if (entry->fts_level != FTS_ROOTLEVEL && entry->fts_name[0] == '.')
+			fts_set(tree, entry, FTS_SKIP);
+		else if (entry->fts_info ==
+			 FTS_F) /* among several roots, a name needs its root's */
+			*VEC_PUSH(shelf->files) =
+				file_of(entry, shelf->roots.count > 1 ? 0 : strlen(root));
+	}
+	fts_close(tree);
+}
+
+void shelf_scan(struct shelf *shelf)
+{
+	struct shelf former = *shelf;
+
+	memset(&shelf->files, 0, sizeof(shelf->files));
+	for (size_t i = 0; i < shelf->roots.count; i++)
+		scan_root(shelf, shelf->roots.items[i]);
+	VEC_SORT(shelf->files, path_order);
+	for (size_t i = 0; former.files.count && i < shelf->files.count; i++) {
+		struct shelf_file *file = &shelf->files.items[i];
+		const struct shelf_file *known = bsearch(
+			file, former.files.items, former.files.count, sizeof(*file), path_order);
+		if (known && known->stamp == file->stamp)
+			file->content = json_incref(known->content);
+	}
+	shelf_free(&former);
+}
+
+static json_t *describe_process(const struct shelf_file *file, const struct trace_process *process)
+{
+	uint64_t unix_ns = trace_unix_ns(process, process->first_ns);
+
+	return JSON_OBJECT(
+		{"id", json_text(trace_metadata(process, "boot_id") ? process->name : file->id)},
+		{"service", json_text(process->service)}, {"host", json_text(process->host)},
+		{"pid", json_u64(process->pid)}, {"segments", json_u64(process->segments)},
+		{"bytes", json_u64(file->bytes)},
+		{"start", json_number((double)(unix_ns ? unix_ns : process->first_ns) / 1e6)},
+		{"length",
+		 json_number((double)trace_elapsed(process->first_ns, process->last_ns) / 1e6)},
+		{"dated", json_boolean(unix_ns)});
+}
+
+static void describe(const struct shelf *shelf, struct shelf_file *file)
+{
+	struct trace *trace = trace_open(&file->path, 1, &shelf->options);
+	const struct trace_inputs *inputs = trace_inputs(trace);
+	json_t *processes = json_array();
+
+	trace_read(trace);
+	VEC_FOR (process, inputs->processes)
+		json_push(processes, describe_process(file, *process));
+	file->content = JSON_OBJECT(
+		{"processes", processes},
+		{"problem",
+		 json_text(inputs->problems.count ? inputs->problems.items->message : NULL)});
+	trace_close(trace);
+}
+
+static double now_seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+json_t *shelf_list(struct shelf *shelf)
+{
+	json_t *parts = json_array(), *problems = json_array();
+	double deadline = now_seconds() + LISTING_SECONDS;
+	uint64_t pending = 0;
+
+	VEC_FOR (file, shelf->files) {
+		if (!file->content && now_seconds() < deadline)
+			describe(shelf, file);
+		pending += !file->content;
+		json_array_extend(parts, json_object_get(file->content, "processes"));
+		json_t *problem = json_object_get(file->content, "problem");
+		if (json_is_string(problem))
+			json_push(problems, JSON_OBJECT({"file", json_text(file->id)},
+							{"message", json_incref(problem)}));
+	}
+	return JSON_OBJECT({"parts", parts}, {"problems", problems},
+			   {"pending", json_u64(pending)});
+}
+
+static bool is_under(const struct shelf_file *file, const char *id)
+{
+	size_t bytes = strlen(id);
+
+	return strncmp(file->id, id, bytes) == 0 &&
+	       (!bytes || !file->id[bytes] || file->id[bytes] == '/' || id[bytes - 1] == '/');
+}
+
+static bool holds_process(const struct shelf *shelf, struct shelf_file *file, const char *id)
+{
+	json_t *process;
+	size_t index;
+
+	if (!file->content)
+		describe(shelf, file);
+	json_array_foreach(json_object_get(file->content, "processes"), index, process)
+	{
+		if (strcmp(json_string_value(json_object_get(process, "id")), id) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Returns how many files match. */
+static size_t mark_files(struct shelf *shelf, const char *id, bool by_process, bool *chosen)
+{
+	size_t found = 0;
+
+	for (size_t i = 0; i < shelf->files.count; i++) {
+		struct shelf_file *file = &shelf->files.items[i];
+		bool fits = by_process ? holds_process(shelf, file, id)
+				       : is_under(file, id + strspn(id, "/"));
+		chosen[i] |= fits;
+		found += fits;
+	}
+	return found;
+}
+
+const char *shelf_choose(struct shelf *shelf, const char *const *ids, size_t count,
+			 struct choice *choice)
+{
+	bool *chosen = mem_zeroed(shelf->files.count + 1, sizeof(*chosen));
+	const char *unknown = NULL;
+
+	*choice = (struct choice){0};
+	for (size_t i = 0; i < count && !unknown; i++) {
+		if (mark_files(shelf, ids[i], false, chosen))
+			continue;
+		if (!mark_files(shelf, ids[i], true, chosen))
+			unknown = ids[i];
+		else if (count == 1)
+			choice->process = copy_of(ids[i]);
+	}
+	if (choice->process)
+		choice->stamp = hash_bytes(0, choice->process, strlen(choice->process));
+	for (size_t i = 0; i < shelf->files.count; i++)
+		if (chosen[i] || !count) {
+			*VEC_PUSH(choice->paths) = copy_of(shelf->files.items[i].path);
+			choice->stamp = hash_mix(choice->stamp, shelf->files.items[i].stamp);
+		}
+	free(chosen);
+	return unknown;
+}
+
+void shelf_free(struct shelf *shelf)
+{
+	VEC_FOR (file, shelf->files) {
+		free(file->path);
+		json_decref(file->content);
+	}
+	free(shelf->files.items);
+}
+
+struct choice choice_copy(const struct choice *choice)
+{
+	struct choice copy = {.process = choice->process ? copy_of(choice->process) : NULL,
+			      .stamp = choice->stamp};
+
+	VEC_FOR (path, choice->paths)
+		*VEC_PUSH(copy.paths) = copy_of(*path);
+	return copy;
+}
+
+struct trace *choice_open(const struct choice *choice, struct trace_options options)
+{
+	options.process = choice->process;
+	return trace_open(choice->paths.items, choice->paths.count, &options);
+}
+
+void choice_free(struct choice *choice)
+{
+	VEC_FOR (path, choice->paths)
+		free(*path);
+	free(choice->paths.items);
+	free(choice->process);
+	*choice = (struct choice){0};
+}

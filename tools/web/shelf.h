@@ -1,0 +1,44 @@
+/* The files that `serve` may read: those under its paths, reached by no link. */
+#ifndef XT_WEB_SHELF_H
+#define XT_WEB_SHELF_H
+
+#include "cli.h"
+#include "json.h"
+
+struct shelf_file {
+	char *path;
+	const char *id; /* the end of `path`: what a URL calls it */
+	uint64_t stamp; /* changes when the file does */
+	uint64_t bytes;
+	json_t *content; /* NULL until it is read: {processes, problem} */
+};
+
+struct shelf {
+	struct cli_operands roots;
+	struct trace_options options;
+	VEC(struct shelf_file) files; /* by path */
+};
+
+/* Some of its files. */
+struct choice {
+	VEC(char *) paths;
+	char *process; /* set if one process was asked for, since a file can hold several */
+	uint64_t stamp;
+};
+
+/* Looks again at what is there. */
+void shelf_scan(struct shelf *shelf);
+/* {parts, problems, pending}. It reads new files for a moment, and counts the rest as pending. */
+json_t *shelf_list(struct shelf *shelf);
+/* An id is a file, a directory or a boot_id; none is everything. Returns one that matches nothing.
+ */
+const char *shelf_choose(struct shelf *shelf, const char *const *ids, size_t count,
+			 struct choice *choice);
+void shelf_free(struct shelf *shelf);
+
+struct choice choice_copy(const struct choice *choice);
+/* The choice must outlast the trace. */
+struct trace *choice_open(const struct choice *choice, struct trace_options options);
+void choice_free(struct choice *choice);
+
+#endif
