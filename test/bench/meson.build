@@ -73,6 +73,10 @@ benchmark(
   args: [files('commands.py'), xtc_tail_exe],
   env: test_env,
   timeout: 300,
+  verbose: true,
+)
+
+benchmark(
   'viewer',
   pytest,
   args: ['-q', '-s', '-rs', '--tb=line', '-p', 'no:cacheprovider', files('viewer.py')],

@@ -32,8 +32,7 @@ e2e_tests = [
 ]
 
 # Those that run again in the sanitized builds.
-e2e_asan = ['verdicts', 'hooks', 'spill_storm', 'real_traces']
-e2e_asan = ['serve', 'hooks', 'spill_storm', 'real_traces']
+e2e_asan = ['serve', 'verdicts', 'hooks', 'spill_storm', 'real_traces']
 e2e_tsan = ['spill_storm']
 
 foreach name : e2e_tests
