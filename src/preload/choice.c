@@ -74,6 +74,27 @@ static bool takes_over(const struct xt_choice *choice, const struct xt_wait *wai
 	return (shallower || rank >= choice->rank) && has_outlasted_loop(choice);
 }
 
+static int listener_of(const struct xt_wait *wait, int rank)
+{
+	return rank == SERVER && wait->backend > XT_EPOLL ? wait->fd + 1 : 0;
+}
+
+/*
+ * An interpreter makes all its waits from one place and at one depth, so there a callback's wait
+ * differs from the loop's only in what it watches.
+ */
+static bool only_looks_like_loop(struct xt_choice *choice, const struct xt_wait *wait)
+{
+	if (!wait->apart)
+		return false;
+	note_rival(choice, wait);
+	if (xt_is_listener(choice->listener - 1) && !xt_is_listener(wait->fd) &&
+	    !has_outlasted_loop(choice))
+		return true;
+	choice->listener = 0;
+	return false;
+}
+
 static void adopt(struct xt_choice *choice, const struct xt_wait *wait, int rank, bool proven)
 {
 	*choice = (struct xt_choice){
@@ -81,6 +102,7 @@ static void adopt(struct xt_choice *choice, const struct xt_wait *wait, int rank
 		.rank = rank,
 		.rounds = proven ? 2 : 1,
 		.proven = proven,
+		.listener = listener_of(wait, rank),
 		.former = proven ? (struct xt_wait){0} : choice->loop,
 		.former_rank = choice->rank,
 	};
@@ -92,10 +114,14 @@ bool xt_choice_is_loop(struct xt_choice *choice, const struct xt_wait *wait)
 	if (wait->outbound && !wait->several)
 		return false;
 	if (same_wait(&choice->loop, wait)) {
+		if (only_looks_like_loop(choice, wait))
+			return false;
 		/* A loop may begin with little to watch, or with a glance. */
 		if (choice->rank < SEVERAL && !wait->instant &&
-		    (wait->several || wait->backend <= XT_EPOLL))
+		    (wait->several || wait->backend <= XT_EPOLL)) {
 			choice->rank = rank_of(wait);
+			choice->listener = listener_of(wait, choice->rank);
+		}
 		choice->loop.fd = wait->fd;
 		choice->loop.several = wait->several;
 		choice->rounds += choice->rounds < 2;

@@ -22,6 +22,7 @@ struct xt_wait {
 	bool several;    /* it watches more than one */
 	bool instant;    /* its timeout is zero */
 	bool outbound;   /* `fd` is a connection that the program made */
+	bool apart;      /* it watches neither the loop's listener nor any accepted connection */
 	uintptr_t site;  /* its return address */
 	uintptr_t frame; /* larger is shallower */
 };
@@ -30,7 +31,8 @@ struct xt_choice {
 	struct xt_wait loop;
 	int rank;
 	unsigned rounds;
-	bool proven; /* it came back after another wait had taken its place */
+	bool proven;  /* it came back after another wait had taken its place */
+	int listener; /* plus one: the first descriptor of a poll or select loop, if it listens */
 
 	struct xt_wait former; /* the loop before this one */
 	int former_rank;

@@ -98,6 +98,19 @@ XT_INTERPOSE(int, epoll_ctl, int epoll_fd, int operation, int fd, struct epoll_e
 	return result;
 }
 
+static bool has_other_listener(const struct xt_wait *wait)
+{
+	return xt_loop.choice.listener && xt_loop.choice.listener != wait->fd + 1;
+}
+
+static bool is_the_servers(int fd)
+{
+	const struct xt_fd *entry = xt_fd_find(fd);
+
+	return fd == xt_loop.choice.listener - 1 ||
+	       (entry && xt_load(entry->origin) == XT_FD_ACCEPTED);
+}
+
 static bool before_poll(struct xt_wait wait, const struct pollfd *fds, nfds_t count)
 {
 	if (!xtc_tail_on(XTC_TAIL_SCHED) || (!fds && count))
@@ -106,6 +119,9 @@ static bool before_poll(struct xt_wait wait, const struct pollfd *fds, nfds_t co
 		wait.several = wait.fd >= 0 && fds[i].fd >= 0;
 		wait.fd = wait.fd < 0 ? fds[i].fd : wait.fd;
 	}
+	wait.apart = has_other_listener(&wait);
+	for (nfds_t i = 0; i < count && wait.apart; i++)
+		wait.apart = !is_the_servers(fds[i].fd);
 	return xt_loop_park(&wait);
 }
 
@@ -187,6 +203,10 @@ static bool before_select(struct xt_wait wait, int count, const fd_set *in, cons
 		wait.several = bits && (wait.fd >= 0 || (bits & (bits - 1)));
 		wait.fd = wait.fd < 0 && bits ? first + __builtin_ctzl(bits) : wait.fd;
 	}
+	wait.apart = has_other_listener(&wait);
+	for (int fd = wait.fd; fd >= 0 && fd < count && wait.apart; fd++)
+		wait.apart = !((word_of(in, fd) | word_of(out, fd)) >> fd % NFDBITS & 1) ||
+			     !is_the_servers(fd);
 	return xt_loop_park(&wait);
 }
 

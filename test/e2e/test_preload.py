@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,41 @@ def test_a_loops_wait_is_a_park_and_its_connection_a_task(backend, tmp_path):
 def test_any_other_wait_is_blocking_inside_the_poll(scenario, tmp_path):
     result = check_the_slow_connection(record(scenario, tmp_path))
     assert result["workers"][0]["parks"] == ROUNDS + 2
+
+
+SELECTOR_SERVER = """
+import selectors, socket, sys, os
+def wait_for_pipes():
+    with getattr(selectors, sys.argv[1])() as inner:
+        for end in os.pipe()[0], os.pipe()[0]:
+            inner.register(end, selectors.EVENT_READ)
+        inner.select(0.12)
+listener = socket.create_server(("127.0.0.1", 0))
+print("port", listener.getsockname()[1])
+client = socket.create_connection(listener.getsockname())
+loop = getattr(selectors, sys.argv[1])()
+loop.register(listener, selectors.EVENT_READ)
+loop.select()
+served = listener.accept()[0]
+loop.register(served, selectors.EVENT_READ)
+client.send(b"x")
+loop.select()
+served.recv(1)
+wait_for_pipes()
+loop.unregister(listener)  # as a server does at its connection limit
+loop.select(0.6)
+"""
+
+
+@pytest.mark.parametrize("selector", ["PollSelector", "SelectSelector"])
+def test_an_interpreters_waits_are_told_apart_by_what_they_watch(selector, tmp_path):
+    trace = Recording(tmp_path, xtc_tail("record", "-o", tmp_path, "-e", "sched", "--",
+                                         sys.executable, "-c", SELECTOR_SERVER, selector))
+    result = trace.analysis()
+    connection = f"tcp 127.0.0.1:{trace.said['port'][0]}"
+    assert any(poll["location"] == connection and poll["duration_ns"] >= SLOW_NS
+               for poll in result["long_polls"])
+    assert [f["spawn_loc"] for f in trace.fields("PollStartEvent")][-2:] == [connection, "loop"]
 
 
 def test_waits_before_the_loop_make_no_long_poll(tmp_path):
