@@ -106,7 +106,7 @@ bool bpf_start(bool off_cpu)
 	int error = 0;
 
 	if (!why) {
-		/* Both settings are libbpf's own, and the program may be using it too. */
+		/* The setting is libbpf's own, and the program may be using that too. */
 		libbpf_print_fn_t print = libbpf_set_print(NULL);
 
 		why = load(off_cpu);

@@ -1,6 +1,5 @@
 /* Kernel frames, named from /proc/kallsyms. */
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,35 +16,34 @@
 #define MOST_TRACER_FRAMES 6
 
 static struct kernel {
-	FILE *file; /* what it shows is decided when it is opened */
+	int fd; /* what it shows is decided when it is opened */
 	bool prepared;
+	size_t text_bytes;
 	struct functions functions;
 } kernel;
 
 void kernel_names_reset(void)
 {
-	kernel = (struct kernel){0};
+	kernel = (struct kernel){.fd = -1};
 }
 
 /* Each line is ADDRESS TYPE NAME, and perhaps a module. */
-static void read_names(char *text)
+static void take_name(char *line, void *text)
 {
 	struct functions *functions = &kernel.functions;
-	const char *text_end = text + MOST_TEXT_BYTES;
-	char line[640], *rest;
+	uint64_t start = strtoull(line, &line, 16);
 
-	while (functions->count < MOST_FUNCTIONS && text_end - text > (long)sizeof(line) &&
-	       fgets_unlocked(line, sizeof(line), kernel.file)) {
-		uint64_t start = strtoull(line, &rest, 16);
+	/* Padding before each function has a name of its own. */
+	if (!start || strlen(line) < 4 || !strchr("tTwW", line[1]) ||
+	    strncmp(line + 3, "__pfx_", 6) == 0)
+		return;
 
-		/* Padding before each function has a name of its own. */
-		if (!start || strlen(rest) < 4 || !strchr("tTwW", rest[1]) ||
-		    strncmp(rest + 3, "__pfx_", 6) == 0)
-			continue;
-		rest[3 + strcspn(rest + 3, "\t\n")] = '\0';
-		functions->items[functions->count++] = (struct function){start, text};
-		text = stpcpy(text, rest + 3) + 1;
-	}
+	size_t length = strcspn(line + 3, "\t");
+	if (functions->count == MOST_FUNCTIONS || kernel.text_bytes + length >= MOST_TEXT_BYTES)
+		return;
+	functions->items[functions->count++] = (struct function){
+		start, memcpy((char *)text + kernel.text_bytes, line + 3, length)};
+	kernel.text_bytes += length + 1;
 }
 
 static void load(void)
@@ -59,16 +57,17 @@ static void load(void)
 		madvise(memory, bytes, MADV_DONTFORK);
 		madvise(memory, bytes, MADV_NOHUGEPAGE);
 		functions->items = memory;
-		read_names((char *)(functions->items + MOST_FUNCTIONS));
+		read_lines(kernel.fd, take_name, functions->items + MOST_FUNCTIONS);
 		functions_sort(functions);
+	} else {
+		close(kernel.fd);
 	}
 	/* The list has no sizes, so a function is taken to reach the next, if that is near. */
 	for (size_t i = 0; i + 1 < functions->count; i++) {
 		uint64_t gap = functions->items[i + 1].start - functions->items[i].start;
 		functions->items[i].bytes = gap < MOST_FUNCTION_BYTES ? (uint32_t)gap : 0;
 	}
-	fclose(kernel.file);
-	kernel.file = NULL;
+	kernel.fd = -1;
 }
 
 void kernel_names_prepare(void)
@@ -76,8 +75,8 @@ void kernel_names_prepare(void)
 	if (kernel.prepared)
 		return;
 	kernel.prepared = true;
-	kernel.file = fopen("/proc/kallsyms", "re");
-	if (kernel.file && !host->own_files)
+	kernel.fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
+	if (kernel.fd >= 0 && !host->own_files)
 		load();
 }
 
@@ -103,7 +102,7 @@ void unwind_kernel(struct stack *stack, const uint64_t *addresses, size_t count)
 
 	while (count && addresses[0] >= first_marker)
 		addresses++, count--;
-	if (count && kernel.file)
+	if (count && kernel.fd >= 0)
 		load();
 	for (size_t i = tracer_frames(addresses, count);
 	     i < count && stack->depth < XT_MAX_FRAMES / 2; i++) {

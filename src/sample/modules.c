@@ -1,6 +1,5 @@
 #include "sample/modules.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,7 +74,6 @@ static struct mapping parse(char *line)
 	mapping.offset = strtoull(line + 5, &line, 16);
 	mapping.inode = strtoull(line + 1 + strcspn(line + 1, " "), &line, 10);
 	mapping.path = line + strspn(line, " ");
-	mapping.path[strcspn(mapping.path, "\n")] = '\0';
 
 	char *deleted = strstr(mapping.path, " (deleted)");
 	if (deleted && !deleted[strlen(" (deleted)")])
@@ -116,26 +114,17 @@ static void add_generated(const struct mapping *code)
 			(struct range){code->start, code->end};
 }
 
-static void read_maps(FILE *maps)
+/* `user` is the last mapping of the start of a file. */
+static void take_mapping(char *line, void *user)
 {
-	struct mapping header = {0};
-	char *line = NULL;
-	size_t room = 0;
+	struct mapping *header = user, mapping = parse(line);
+	bool is_file = mapping.inode || strcmp(mapping.path, "[vdso]") == 0;
 
-	modules.generated_count = 0;
-	while (getline(&line, &room, maps) > 16) {
-		struct mapping mapping = parse(line);
-		bool is_file = mapping.inode || strcmp(mapping.path, "[vdso]") == 0;
-
-		if (is_file && mapping.readable && !mapping.offset)
-			header = mapping;
-		if (!mapping.code || find_mapped(mapping.start))
-			continue;
-		if (!is_file || header.inode != mapping.inode ||
-		    !add_module(&mapping, header.start))
-			add_generated(&mapping);
-	}
-	free(line);
+	if (is_file && mapping.readable && !mapping.offset)
+		*header = mapping;
+	if (mapping.code && !find_mapped(mapping.start) &&
+	    (!is_file || header->inode != mapping.inode || !add_module(&mapping, header->start)))
+		add_generated(&mapping);
 }
 
 static bool scan(void)
@@ -149,16 +138,13 @@ static bool scan(void)
 
 	uint64_t cpu_ns = xt_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	int fd = self_open_file("maps");
-	FILE *maps = fd < 0 ? NULL : fdopen(fd, "r");
-	if (maps) {
-		read_maps(maps);
-		fclose(maps);
-	} else if (fd >= 0) {
-		close(fd);
-	}
+	if (fd < 0)
+		return false;
+	modules.generated_count = 0;
+	read_lines(fd, take_mapping, &(struct mapping){0});
 	modules.scan_debt_ns = xt_max(modules.scan_debt_ns, began_ns) +
 			       SCAN_SHARE * (xt_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
-	return maps != NULL;
+	return true;
 }
 
 static bool is_generated(uint64_t address)

@@ -189,6 +189,9 @@ static void stop(void)
 static void start(const struct xt_sampler_wish *wish)
 {
 	bool off_cpu = wish->sources & XTC_TAIL_OFFCPU;
+
+	self_forget_refusals();
+
 	bool has_bpf = (wish->sampler == XT_SAMPLER_AUTO || wish->sampler == XT_SAMPLER_BPF) &&
 		       bpf_start(off_cpu);
 

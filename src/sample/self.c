@@ -8,11 +8,11 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "record/sys.h"
 #include "symbols/functions.h"
+#include "watch/probe.h"
 
 #define PAGE_BYTES 4096
 #define NAME_BYTES 511
@@ -32,6 +32,10 @@ static struct self {
 	enum fate fates[RISKY_CALLS];
 	char refusal[XT_NAME_BYTES + 1];
 } self;
+
+/* Outside `self`, because a forked child inherits the notes. */
+static const char *refused[8];
+static size_t refused_count;
 
 /* Linux has counted them since 5.9. */
 static long count_filters(void)
@@ -121,6 +125,25 @@ bool read_text(int fd, char *text, size_t size)
 	return length > 0;
 }
 
+void read_lines(int fd, void (*take)(char *line, void *user), void *user)
+{
+	static char text[16384];
+	size_t held = 0;
+
+	for (long got; (got = syscall(SYS_read, fd, text + held, sizeof(text) - 1 - held)) > 0;) {
+		char *line = text, *end = text + held + got;
+
+		for (char *newline; (newline = memchr(line, '\n', (size_t)(end - line)));
+		     line = newline + 1) {
+			*newline = '\0';
+			take(line, user);
+		}
+		held = (size_t)(end - line);
+		memmove(text, line, held);
+	}
+	close(fd);
+}
+
 uint16_t self_name_function(const char *name)
 {
 	const struct xt_layout *layout = host->arena ? &host->arena->layout : NULL;
@@ -137,30 +160,13 @@ uint16_t self_name_function(const char *name)
 	return host->name(host->arena, fitted);
 }
 
-static enum fate try_in_child(enum risky_call call)
+bool self_survives(enum risky_call call)
 {
 	static const long numbers[RISKY_CALLS] = {SYS_perf_event_open, SYS_bpf,
 						  SYS_process_vm_readv, SYS_timer_create};
-	/* No exit signal, so the program's handlers and waits never see it. */
-	long child = syscall(SYS_clone, 0, NULL, NULL, NULL, 0);
-	int status = 0;
 
-	if (child == 0) {
-		/* Every signal is blocked here, so a trap kills too; and it leaves no core. */
-		prctl(PR_SET_DUMPABLE, 0);
-		syscall(numbers[call], -1L, NULL, 0L, NULL, 0L, 0L);
-		syscall(SYS_exit_group, 0);
-	}
-	while (child > 0 && waitpid((pid_t)child, &status, __WCLONE) < 0)
-		if (errno != EINTR)
-			return DIES;
-	return child > 0 && status == 0 ? SURVIVES : DIES;
-}
-
-bool self_survives(enum risky_call call)
-{
 	if (self.fates[call] == UNTRIED)
-		self.fates[call] = prctl(PR_GET_SECCOMP) == 0 ? SURVIVES : try_in_child(call);
+		self.fates[call] = xt_survives_call(numbers[call], -1) ? SURVIVES : DIES;
 	return self.fates[call] == SURVIVES;
 }
 
@@ -174,18 +180,35 @@ bool self_filters_changed(void)
 	return self.filters != before;
 }
 
-void self_refused(const char *what, const char *why, int error)
+static void note_refusal(const char *what, const char *text)
 {
 	char key[64];
 
 	snprintf(key, sizeof(key), "xtc.refused.%s", what);
+	host->note(key, text);
+}
+
+void self_forget_refusals(void)
+{
+	for (; refused_count; refused_count--)
+		note_refusal(refused[refused_count - 1], "");
+}
+
+void self_refused(const char *what, const char *why, int error)
+{
+	size_t i = 0;
+
+	while (i < refused_count && strcmp(refused[i], what) != 0)
+		i++;
+	if (i == refused_count && i < XT_COUNT(refused))
+		refused[refused_count++] = what;
 	if (error)
 		snprintf(self.refusal, sizeof(self.refusal), "%s: %s (%s)", why,
 			 strerrordesc_np(error) ? strerrordesc_np(error) : "failed",
 			 strerrorname_np(error) ? strerrorname_np(error) : "?");
 	else
 		snprintf(self.refusal, sizeof(self.refusal), "%s", why);
-	host->note(key, self.refusal);
+	note_refusal(what, self.refusal);
 }
 
 const char *self_last_refusal(void)

@@ -27,6 +27,9 @@ bool self_stat_file(const char *name, struct stat *status);
 /* Reads a small file from its start, terminated. False if nothing could be read. */
 bool read_text(int fd, char *text, size_t size);
 
+/* Reads to the end, and closes `fd`. Not stdio, whose exit handler would use the descriptor. */
+void read_lines(int fd, void (*take)(char *line, void *user), void *user);
+
 /* A name in the arena, demangled; 0 once function names have had their share of it. */
 uint16_t self_name_function(const char *name);
 
@@ -49,6 +52,7 @@ bool self_filters_changed(void);
 
 /* Notes why something cannot be had, under xtc.refused.`what`. `error` is an errno, or 0. */
 void self_refused(const char *what, const char *why, int error);
+void self_forget_refusals(void);
 /* The last such reason. */
 const char *self_last_refusal(void);
 

@@ -8,8 +8,10 @@
 #include "record/settings.h"
 #include "record/sys.h"
 #include "record/writer.h"
+#include "watch/stacks.h"
 
 #define REMEMBERED_DIRS 8
+#define STACKS_PATIENCE_NS 50000000
 #define SELF_PROC "/proc/self"
 
 /* Under xt_process.spilling. One more than is remembered, so that a failed spill evicts nothing. */
@@ -160,6 +162,7 @@ int xtc_tail_spill_dial9(const char *dir)
 	if (!dir || !*dir)
 		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0,
 				 "cannot spill: no directory was given");
+	xt_stacks_flush(STACKS_PATIENCE_NS);
 	return xt_spill(dir, &(struct xt_spill_order){"call"}, &(struct xt_file_result){0});
 }
 
@@ -170,6 +173,7 @@ int xtc_tail_dump_dial9(int fd)
 
 	if (fd < 0)
 		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, EBADF, "cannot dump");
+	xt_stacks_flush(STACKS_PATIENCE_NS);
 
 	int code = xt_self_view_open(&self);
 	if (code != XTC_OK)

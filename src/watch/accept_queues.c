@@ -15,6 +15,7 @@
 #include "record/samples.h"
 #include "record/sys.h"
 #include "watch/os.h"
+#include "watch/probe.h"
 
 #define MOST_LISTENERS 1024
 #define QUIET_NS 1000000000U /* an empty queue is recorded this often */
@@ -117,14 +118,20 @@ static void record(struct listener *listener, uint64_t now_ns)
 void xt_os_read_accept_queues(uint64_t now_ns)
 {
 	static uint32_t incarnation;
-	int fd = (int)syscall(SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
-			      NETLINK_SOCK_DIAG);
+	static bool allowed;
 
+	if (incarnation != xt_process.incarnation) {
+		incarnation = xt_process.incarnation;
+		listener_count = 0;
+		allowed = xt_survives_call(SYS_socket, AF_NETLINK);
+	}
+
+	int fd =
+		allowed ? (int)syscall(SYS_socket, AF_NETLINK,
+				       SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG)
+			: -1;
 	if (fd < 0)
 		return;
-	if (incarnation != xt_process.incarnation)
-		listener_count = 0;
-	incarnation = xt_process.incarnation;
 	list_family(fd, AF_INET);
 	list_family(fd, AF_INET6);
 	xt_sys_close(fd);

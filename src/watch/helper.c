@@ -11,6 +11,7 @@
 #include "record/report.h"
 #include "record/sys.h"
 #include "record/writer.h"
+#include "watch/probe.h"
 #include "watch/signals.h"
 
 #define STACK_BYTES (2 << 20)
@@ -39,7 +40,8 @@ struct start {
 static bool take_own_files(void)
 {
 #if defined(SYS_close_range) && !defined(SHARE_FILES)
-	if (syscall(SYS_close_range, 0U, ~0U, UNSHARE_FIRST) != 0)
+	if (!xt_survives_call(SYS_close_range, -1) ||
+	    syscall(SYS_close_range, 0U, ~0U, UNSHARE_FIRST) != 0)
 		return false;
 	/* Whatever a library writes to the standard streams must not land in a file of ours. */
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)

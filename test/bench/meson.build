@@ -85,3 +85,28 @@ benchmark(
   timeout: 900,
   verbose: true,
 )
+
+if is_variable('xtc_tail_sample')
+  benchmark(
+    'sampling',
+    executable(
+      'bench_sampling',
+      'sampling.c',
+      include_directories: src_inc,
+      link_with: bench_timing,
+      dependencies: [xtc_tail_dep, threads_dep],
+    ),
+    depends: xtc_tail_sample,
+    timeout: 300,
+    verbose: true,
+  )
+  benchmark(
+    'sampling_memory',
+    find_program('python3'),
+    args: files('sampling_memory.py'),
+    depends: [xtc_tail_exe, xtc_tail_preload, xtc_tail_sample],
+    env: test_env,
+    timeout: 300,
+    verbose: true,
+  )
+endif

@@ -21,6 +21,8 @@ e2e_tests = [
   'ship_remote',
   'slice',
   'spill_storm',
+  'stacks',
+  'symbols',
   'timeline',
   'pages',
   'report',

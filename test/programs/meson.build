@@ -31,3 +31,16 @@ if uring_dep.found()
   )
   executable('healthy_server', 'healthy_server.c', '../bench/echo.c', dependencies: [xtc_loop_dep, threads_dep])
 endif
+
+executable('sandbox', 'sandbox.c')
+foreach name, frames : {'stack_scenarios': '-fomit-frame-pointer', 'stack_scenarios_framed': '-fno-omit-frame-pointer'}
+  executable(
+    name,
+    'stack_scenarios.c',
+    c_args: ['-g', frames],
+    dependencies: [scenario_dep, xtc_tail_dep, dependency('dl')],
+  )
+endforeach
+foreach letter : ['a', 'b']
+  shared_module('stack_plugin_' + letter, 'stack_plugin.c', c_args: '-DPLUGIN_FUNCTION=plugin_' + letter)
+endforeach

@@ -1,0 +1,176 @@
+/*
+ * What each tier costs: a busy thread, and a context switch. Both are CPU time, and
+ * each tier takes turns with no sampling at all.
+ */
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <xtc_tail.h>
+
+#include "record/sys.h"
+#include "timing.h"
+
+#define ROUNDS 7
+#define SPIN_NS 400000000
+#define SWITCHES 40000
+#define DEPTH 15
+#define GAP_NS 1000 /* a longer step between two reads of a clock is time taken from the thread */
+#define BUSY_TARGET 0.01
+
+static int by_value(const void *left, const void *right)
+{
+	return (*(const double *)left > *(const double *)right) -
+	       (*(const double *)left < *(const double *)right);
+}
+
+static double median(double values[ROUNDS])
+{
+	qsort(values, ROUNDS, sizeof(*values), by_value);
+	return values[ROUNDS / 2];
+}
+
+/* The CPU time that the thread was charged while it was not running its own loop. */
+__attribute__((noinline)) static double stolen_share(int depth) /* NOLINT(misc-no-recursion) */
+{
+	if (depth) {
+		volatile double share = stolen_share(depth - 1);
+		return share;
+	}
+
+	uint64_t cpu_ns = xt_clock_ns(CLOCK_THREAD_CPUTIME_ID), own_ns = 0;
+	for (uint64_t last_ns = xt_clock_ns(CLOCK_MONOTONIC); own_ns < SPIN_NS;) {
+		uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
+
+		own_ns += now_ns - last_ns < GAP_NS ? now_ns - last_ns : 0;
+		last_ns = now_ns;
+	}
+	return (double)(xt_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns) / (double)own_ns - 1;
+}
+
+static uint64_t others_cpu_ns(void)
+{
+	uint64_t own_ns = xt_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	return xt_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - own_ns;
+}
+
+static _Atomic uint32_t turn;
+static pthread_barrier_t barrier;
+static bool in_poll;
+
+/* Two workers on one CPU hand a turn back and forth, parked or inside a poll. */
+static void rally(uint32_t side)
+{
+	xtc_tail_task_t task = {0};
+
+	pthread_barrier_wait(&barrier);
+	xtc_tail_task_run(&task);
+	if (!in_poll)
+		xtc_tail_worker_park();
+	for (int i = 0; i < SWITCHES / 2; i++) {
+		while (turn != side)
+			syscall(SYS_futex, &turn, FUTEX_WAIT_PRIVATE, !side, NULL);
+		turn = !side;
+		syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, 1);
+	}
+	xtc_tail_task_exit(&task, 0);
+	xtc_tail_worker_park();
+	pthread_barrier_wait(&barrier);
+}
+
+static void *partner(void *unused)
+{
+	for (;;)
+		rally(1);
+	return unused;
+}
+
+static double switch_ns(bool polling)
+{
+	uint64_t cpu_ns = xt_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+
+	in_poll = polling;
+	rally(0);
+	return (double)(xt_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns) / SWITCHES;
+}
+
+enum figure {
+	BUSY,
+	HELPER,
+	PARKED,
+	POLLING,
+	FIGURES
+};
+
+static void measure(unsigned stacks, double figures[FIGURES])
+{
+	xtc_tail_enable(XTC_TAIL_SCHED | (stacks & XTC_TAIL_CPU));
+
+	uint64_t others_ns = others_cpu_ns();
+	figures[BUSY] = stolen_share(DEPTH);
+	figures[HELPER] = (double)(others_cpu_ns() - others_ns) / SPIN_NS;
+	xtc_tail_enable(XTC_TAIL_SCHED | stacks);
+	figures[PARKED] = switch_ns(false);
+	figures[POLLING] = switch_ns(true);
+}
+
+static bool find_tier(const char *tier)
+{
+	char bytes[1 << 16];
+	FILE *dump = tmpfile();
+	size_t size = dump && xtc_tail_dump_dial9(fileno(dump)) == XTC_OK
+			      ? (size_t)pread(fileno(dump), bytes, sizeof(bytes), 0)
+			      : 0;
+	const char *key = "xtc.sampler", *at = bytes;
+	bool found = false;
+
+	/* A key is followed by its value's length, in four bytes, and then the value. */
+	while (!found && (at = memmem(at, size - (size_t)(at - bytes), key, strlen(key))))
+		found = strncmp((at += strlen(key)) + 4, tier, strlen(tier)) == 0;
+	if (dump)
+		fclose(dump);
+	return found;
+}
+
+int main(void)
+{
+	static const char *const tiers[] = {"timer", "perf", "bpf"};
+	pthread_t thread;
+	bool held = true;
+
+	/* The helper starts first, so that it may use any CPU. */
+	xtc_tail_enable(XTC_TAIL_OS);
+	bench_pin(0);
+	pthread_barrier_init(&barrier, NULL, 2);
+	pthread_create(&thread, NULL, partner, NULL);
+	puts("Added by sampling at 99 Hz\n"
+	     "  tier    busy thread   helper thread   a switch, parked   a switch, in a poll");
+	for (size_t i = 0; i < sizeof(tiers) / sizeof(*tiers); i++) {
+		double added[FIGURES][ROUNDS], off[FIGURES], on[FIGURES];
+
+		xtc_tail_configure("sampler", tiers[i]);
+		xtc_tail_enable(XTC_TAIL_CPU);
+		if (!find_tier(tiers[i])) {
+			printf("  %-6s  not available here\n", tiers[i]);
+			continue;
+		}
+		for (int round = 0; round < ROUNDS; round++) {
+			measure(0, off);
+			measure(XTC_TAIL_CPU | XTC_TAIL_OFFCPU, on);
+			for (int figure = 0; figure < FIGURES; figure++)
+				added[figure][round] = on[figure] - off[figure];
+		}
+		held &= median(added[BUSY]) <= BUSY_TARGET;
+		printf("  %-6s %11.2f%% %14.2f%% %15.0f ns %18.0f ns\n", tiers[i],
+		       100 * median(added[BUSY]), 100 * median(added[HELPER]),
+		       median(added[PARKED]), median(added[POLLING]));
+	}
+	printf("A busy thread may lose at most %.0f%%: %s\n", 100 * BUSY_TARGET,
+	       held ? "held" : "MISSED");
+	return !held;
+}

@@ -1,0 +1,81 @@
+"""Runs the stack scenarios in each tier, as the user that the tier is for."""
+
+import functools
+import json
+import shutil
+from collections import Counter
+
+import pytest
+from harness import BUILD, XTC_TAIL, run, xtc_tail
+from scenarios import PROGRAMS, Recording, copy_for_anyone, unprivileged
+
+SAMPLER = BUILD / "src" / "libxtc_tail_sample.so"
+TIERS = ["bpf", "perf", "timer"]
+
+needs_sampler = pytest.mark.skipif(not SAMPLER.exists(), reason="built without libdw")
+
+
+class Sampled(Recording):
+    def samples(self, source=0):
+        return [event for event in self.events("CpuSampleEvent")
+                if event["fields"]["source"] == source]
+
+    def folded(self, *options):
+        """The weight of each stack, which is a tuple from root to leaf."""
+        lines = xtc_tail("flamegraph", self.path, "--folded", *options).stdout.splitlines()
+        return Counter({tuple(stack.split(";")): int(weight)
+                        for stack, weight in (line.rsplit(" ", 1) for line in lines)})
+
+    def under(self, function, *options):
+        return Counter({stack: weight for stack, weight in self.folded(*options).items()
+                        if function in stack})
+
+    def polls(self):
+        return {poll["location"]: poll for poll in self.analysis()["long_polls"]}
+
+
+def in_order(stack, *functions):
+    rest = iter(stack)
+    return all(function in rest for function in functions)
+
+
+def install(where):
+    """Puts the command, the libraries and the programs where any user can run them."""
+    if not (where / "sandbox").exists():
+        copy_for_anyone(where, XTC_TAIL, SAMPLER, BUILD / "src" / "libxtc_tail.so.0",
+                        BUILD / "src" / "libxtc_tail_preload.so", PROGRAMS / "sandbox",
+                        *PROGRAMS.glob("libstack_plugin_?.so"),
+                        PROGRAMS / "stack_scenarios", PROGRAMS / "stack_scenarios_framed")
+
+
+@functools.cache
+def refusal(tier):
+    """Why this machine cannot have the tier, if it cannot."""
+    done = xtc_tail("doctor", "--json", env={"XTC_TAIL_SAMPLER": tier}, status=None)
+    refused = json.loads(done.stdout)["sampling"][0]["refused"].get(tier)
+    if tier == "perf" and not refused:
+        with open("/proc/sys/kernel/perf_event_paranoid") as setting:
+            return "perf_event_paranoid is above 2" if int(setting.read()) > 2 else None
+    return refused
+
+
+def require(tier):
+    if tier != "timer" and refusal(tier):
+        pytest.skip(f"needs the {tier} sampler: {refusal(tier)}")
+
+
+def sample(scenario, where, tier="timer", wrapper=(), program="stack_scenarios", root=False,
+           **settings):
+    """The timer and eBPF tiers are reached as a user reaches them, through `auto`."""
+    require(tier)
+    install(where)
+    trace = where / "trace"
+    shutil.rmtree(trace, ignore_errors=True)
+    trace.mkdir()
+    trace.chmod(0o777)
+    settings = {"enable": "sched,cpu,offcpu", "dir": trace,
+                "sampler": "perf" if tier == "perf" else "auto"} | settings
+    env = {f"XTC_TAIL_{name.upper()}": value for name, value in settings.items()}
+    user = {} if tier == "bpf" or root else unprivileged()
+    return Sampled(trace, run(*wrapper, where / program, scenario, cwd=where,
+                              env=env | {"LD_LIBRARY_PATH": where}, **user))
