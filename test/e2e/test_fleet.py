@@ -3,7 +3,10 @@
 import gzip
 import os
 import shlex
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -16,9 +19,12 @@ DAY = 24 * 60 * MINUTE
 
 
 @pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
+def minio():
+    """In memory where there is room: on a busy disk, its syncs take most of the time."""
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if roomy else None) as directory:
+        with Minio(Path(directory)) as server:
+            yield server
 
 
 @pytest.fixture
