@@ -10,6 +10,7 @@
 #include "record/uring_layout.h"
 
 #define PASSED_OVER_NS (50 * NS_PER_MS)
+#define EVICTED_NS (10 * NS_PER_MS) /* in its place, once whole rings of work have gone by */
 #define STANDSTILL_NS (1000 * NS_PER_MS)
 
 #define OP_POLL_ADD 6
@@ -36,6 +37,8 @@ static uint64_t age_of(const struct inquiry *q, uint64_t since_ns)
 
 static bool is_older(const struct inquiry *q, uint64_t since_ns, uint64_t default_ns)
 {
+	if (default_ns == PASSED_OVER_NS && since_ns < q->evidence->held_from_ns)
+		default_ns = EVICTED_NS;
 	return age_of(q, since_ns) >=
 	       (q->evidence->min_age_ns ? q->evidence->min_age_ns : default_ns);
 }
@@ -125,7 +128,7 @@ static enum strand_verdict judge_queued(struct inquiry *q, const struct live_io 
 static enum strand_verdict judge_completed(struct inquiry *q, const struct live_io *io)
 {
 	const struct strand_uring *uring = q->uring;
-	const char *unreaped = "its completion sits unreaped in the ring";
+	const char *unreaped = "the kernel completed its operation, and the loop has not reaped it";
 	const char *mid_wake = "its completion has just arrived";
 
 	q->strand->unreaped = STRAND_YES;

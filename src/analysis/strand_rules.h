@@ -27,7 +27,8 @@ struct progress {
 };
 
 struct strand_evidence {
-	uint64_t now_ns; /* when the table was read */
+	uint64_t now_ns;       /* when the table was read */
+	uint64_t held_from_ns; /* the oldest scheduler event */
 	uint64_t min_age_ns;
 	bool reconstructed; /* the table was inferred from a libxtc dump's events */
 	bool unfollowed;    /* an io_uring of the process was not traced */

@@ -232,6 +232,7 @@ static void on_process_end(void *self, const struct trace_process *process)
 	begin_table(evidence, process->live_tasks.count
 				      ? process->live_tasks.items[0].seen_ns
 				      : trace_max(evidence->now_ns, evidence->last_sync_ns));
+	evidence->held_from_ns = process->first_ns;
 	evidence->min_age_ns = strands->min_age_ns;
 	evidence->reconstructed = trace_metadata(process, "xtc.converted_from");
 	evidence->unfollowed = trace_metadata_number(process, "xtc.overflow.urings");

@@ -42,6 +42,7 @@ struct xt_process {
 	struct xt_arena *_Atomic arena;
 	uint32_t incarnation; /* differs from that of every ancestor; set before `arena` */
 	bool arena_failed;
+	const void *_Atomic completions; /* see completions.h */
 
 	_Alignas(64) pthread_mutex_t lock;
 	_Atomic uint64_t early_losses; /* events that came while there was no arena */

@@ -79,6 +79,9 @@ unsigned xtc_tail_uring_call_begin(const struct io_uring *ring, unsigned what, u
 	}
 	if (what & XT_CALL_SUBMITS)
 		xt_uring_flush(&call, what & XT_CALL_INTERPOSED ? 0 : call.w->task);
+	/* Until someone looks for completions, the submitter is the best guess at its owner. */
+	if (xt_unlikely(!xt_load(call.uring->polled_ns)))
+		xt_uring_set_owner(&call);
 	if (blocks)
 		what |= begin_blocking(&call, what);
 	xt_leave(call.w);

@@ -3,7 +3,7 @@
  * operation. "Ring" already means a thread's records, so these are called urings.
  *
  * A uring has two sides, which may be two threads: the one that submits and the one that reaps.
- * The program serialises each side, as liburing requires, so every field has one writer.
+ * The program serialises each side, as liburing requires.
  */
 #ifndef XT_RECORD_URING_LAYOUT_H
 #define XT_RECORD_URING_LAYOUT_H

@@ -1,7 +1,6 @@
 /* The reaping side of a uring: from a completion until its task has run. */
 #include "record/completions.h"
 #include "record/idle.h"
-#include "record/lane.h"
 #include "record/urings.h"
 
 #define REAP_WORDS 6
@@ -106,7 +105,9 @@ static void put_reap(const struct xt_ring_call *call, const struct xt_io_entry *
 {
 	_Atomic uint64_t *record = xt_reserve(call->w, REAP_WORDS);
 	uint64_t from_ns = io ? xt_max(xt_load(io->begun_ns), xt_load(io->reaped_ns)) : call->now;
-	uint64_t kernel_ns = io ? xt_completion_ns(cqe->user_data, from_ns, call->now) : 0;
+	/* The slot has the latest of a multishot operation's completions, which may not be this. */
+	bool single = io && !(flags & (XT_IO_MORE | XT_IO_SHARED));
+	uint64_t kernel_ns = single ? xt_completion_ns(cqe->user_data, from_ns, call->now) : 0;
 
 	from_ns = xt_min(from_ns, call->now);
 	completed_ns = xt_max(kernel_ns ? kernel_ns : completed_ns, from_ns);
@@ -199,7 +200,6 @@ static void watch_overflow(const struct xt_ring_call *call, uint32_t tail)
 void xt_uring_reap(const struct xt_ring_call *call, unsigned count, unsigned flags)
 {
 	struct xt_uring *uring = call->uring;
-	struct xt_writer *w = call->w;
 	uint32_t head = xt_shared(call->ring->cq.head), tail = xt_shared(call->ring->cq.tail);
 
 	reap_until(call, head, XT_IO_LATE);
@@ -212,6 +212,5 @@ void xt_uring_reap(const struct xt_ring_call *call, unsigned count, unsigned fla
 	watch_overflow(call, tail);
 	xt_store(uring->cq_tail, tail);
 	xt_store(uring->polled_ns, call->now);
-	xt_store(uring->tid, xt_load(w->ring->lane.tid));
-	xt_store(uring->worker, xt_lane_state(w) == XT_LANE_NONE ? XT_NO_WORKER : w->worker);
+	xt_uring_set_owner(call);
 }

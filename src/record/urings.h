@@ -9,7 +9,7 @@
 #ifndef XT_RECORD_URINGS_H
 #define XT_RECORD_URINGS_H
 
-#include "record/table.h"
+#include "record/lane.h"
 #include "record/uring_abi.h"
 
 #define XT_URING_BUCKETS 4096
@@ -45,6 +45,14 @@ void xt_uring_note(struct xt_uring *uring, enum xt_uring_note note);
 XT_INLINE uint8_t xt_uring_index(const struct xt_ring_call *call)
 {
 	return (uint8_t)(call->uring - call->w->arena->urings);
+}
+
+XT_INLINE void xt_uring_set_owner(const struct xt_ring_call *call)
+{
+	const struct xt_writer *w = call->w;
+
+	xt_store(call->uring->tid, xt_load(w->ring->lane.tid));
+	xt_store(call->uring->worker, xt_lane_state(w) == XT_LANE_NONE ? XT_NO_WORKER : w->worker);
 }
 
 XT_INLINE _Atomic uint32_t *xt_uring_buckets(const struct xt_writer *w,

@@ -11,6 +11,7 @@
 #include "../../bpf/sampler.h"
 #include "record/writer.h"
 #include "sample/absence.h"
+#include "sample/completions.h"
 #include "sample/self.h"
 #include "sampler.skel.h"
 
@@ -122,6 +123,7 @@ bool bpf_start(bool off_cpu)
 
 void bpf_stop(void)
 {
+	completions_stop();
 	if (bpf.consumed)
 		munmap(bpf.consumed, (size_t)getpagesize());
 	if (bpf.produced)
@@ -182,6 +184,8 @@ static void take(const struct sampler_head *head, size_t bytes)
 
 void bpf_drain(void)
 {
+	if (bpf.programs)
+		completions_follow(bpf.programs->bss->process);
 	if (!bpf.produced)
 		return;
 

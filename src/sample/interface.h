@@ -19,6 +19,7 @@ struct xt_sampler_host {
 	struct xt_arena *arena;
 	bool own_files;      /* the helper's descriptors are safe from the program */
 	int64_t ring_offset; /* from any thread's thread pointer to its `struct xt_ring *` */
+	const void *_Atomic *completions; /* where the recorder looks for their times */
 
 	bool (*record)(enum xt_kind kind, unsigned flags, uint32_t arg, uint64_t ns,
 		       const void *words, unsigned count);

@@ -22,34 +22,36 @@ with_bpf = libbpf_dep.found() and bpf_clang.found() and bpftool.found()
 summary('eBPF sampler (libbpf, clang, bpftool)', with_bpf, bool_yn: true, section: 'Features')
 
 if with_bpf
-  bpf_object = custom_target(
-    input: '../../bpf/sampler.bpf.c',
-    output: 'sampler.bpf.o',
-    depend_files: '../../bpf/sampler.h',
-    command: [
-      bpf_clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
-      '-DSAMPLER_ON_' + host_machine.cpu_family(),
-      '-idirafter', libbpf_dep.get_variable('includedir'),
-      # The kernel's asm/types.h, where Debian keeps it.
-      '-idirafter', '/usr/include' / build_machine.cpu_family() + '-linux-gnu',
-      '-c', '@INPUT@', '-o', '@OUTPUT@',
-    ],
-  )
-  # Linking drops the DWARF, and keeps the BTF.
-  bpf_linked = custom_target(
-    input: bpf_object,
-    output: 'sampler.linked.o',
-    command: [bpftool, 'gen', 'object', '@OUTPUT@', '@INPUT@'],
-  )
-  sample_sources += [
-    files('bpf.c'),
-    custom_target(
-      input: bpf_linked,
-      output: 'sampler.skel.h',
-      command: [bpftool, 'gen', 'skeleton', '@INPUT@', 'name', 'sampler_bpf'],
-      capture: true,
-    ),
-  ]
+  foreach name : ['completions', 'sampler']
+    bpf_object = custom_target(
+      input: '../../bpf' / name + '.bpf.c',
+      output: name + '.bpf.o',
+      depend_files: '../../bpf' / name + '.h',
+      command: [
+        bpf_clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+        '-DSAMPLER_ON_' + host_machine.cpu_family(),
+        '-idirafter', libbpf_dep.get_variable('includedir'),
+        # The kernel's asm/types.h, where Debian keeps it.
+        '-idirafter', '/usr/include' / build_machine.cpu_family() + '-linux-gnu',
+        '-c', '@INPUT@', '-o', '@OUTPUT@',
+      ],
+    )
+    # Linking drops the DWARF, and keeps the BTF.
+    bpf_linked = custom_target(
+      input: bpf_object,
+      output: name + '.linked.o',
+      command: [bpftool, 'gen', 'object', '@OUTPUT@', '@INPUT@'],
+    )
+    sample_sources += [
+      custom_target(
+        input: bpf_linked,
+        output: name + '.skel.h',
+        command: [bpftool, 'gen', 'skeleton', '@INPUT@', 'name', name + '_bpf'],
+        capture: true,
+      ),
+    ]
+  endforeach
+  sample_sources += files('bpf.c', 'completions.c')
   sample_deps += libbpf_dep
 else
   sample_sources += files('bpf_absent.c')

@@ -58,6 +58,7 @@ static void open_samplers(const struct xt_sampler_calls *calls, struct xt_arena 
 					      .complain = complain};
 
 	host.arena = arena;
+	host.completions = &xt_process.completions;
 	host.own_files = xt_self.own_files;
 	host.ring_offset = (char *)&xt_self.ring - (char *)__builtin_thread_pointer();
 	calls->open(&host);

@@ -10,6 +10,7 @@ e2e_tests = [
   'hooks',
   'host',
   'install',
+  'libxtc',
   'metrics',
   'outside',
   'preload',
@@ -31,10 +32,11 @@ e2e_tests = [
   'verdicts',
   'triggers',
   'unattended',
+  'uring',
 ]
 
 # Those that run again in the sanitized builds.
-e2e_asan = ['serve', 'verdicts', 'hooks', 'spill_storm', 'real_traces']
+e2e_asan = ['libxtc', 'serve', 'verdicts', 'hooks', 'spill_storm', 'real_traces']
 e2e_tsan = ['spill_storm']
 
 foreach name : e2e_tests

@@ -4,7 +4,8 @@
  *	planted FAULT DIR
  *
  * The victim has 200 healthy cycles first. Afterwards other tasks write ten rings' worth of events,
- * while quiet ones wait on a socket, a timer and a mailbox. It prints the victim's id and spills.
+ * while quiet ones wait on a socket, a timer and a mailbox. It prints the victim's id and spills,
+ * or if DIR is - sleeps until its input ends.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -150,5 +151,8 @@ int main(int argc, char **argv)
 		round_once();
 	make_noise();
 	printf("%" PRIu64 "\n", xtc_tail_task_id(&victim.trace));
+	fflush(stdout);
+	if (strcmp(argv[2], "-") == 0)
+		return getchar() != EOF;
 	return xtc_tail_spill_dial9(argv[2]) != XTC_OK;
 }

@@ -243,6 +243,9 @@ static void toggled(void)
 /* A completion that is left for 20 ms, during which the loop never looks. */
 static void left_unreaped(void)
 {
+	/* The eBPF program is loaded once the helper thread has seen the ring. */
+	if (getenv("XTC_TAIL_ENABLE"))
+		usleep(500000);
 	for (int i = 0; i < 5; i++) {
 		prepare(IORING_OP_RECV, 1, 0);
 		park(IORING_OP_RECV);

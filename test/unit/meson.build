@@ -10,6 +10,9 @@ unit_tests += {
 foreach name : ['clock', 'parse', 'recorder', 'untrusted_arena']
   unit_tests += {name: xtc_tail_static_dep}
 endforeach
+if uring_dep.found()
+  unit_tests += {'loop': [xtc_loop_dep, uring_dep, threads_dep, m_dep]}
+endif
 if with_tools
   unit_tests += {
     'library': [xtc_tail_trace_dep, declare_dependency(sources: '../../src/dial9/encode.c')],

@@ -153,10 +153,9 @@ static void print_headline(const struct strands *strands)
 	else
 		puts("No strands.");
 	if (strands->processes_without_table)
-		printf("%s of %s no in-flight table with scheduler events: it was not written by\n"
-		       "xtc-tail or libxtc, or XTC_TAIL_ENABLE did not include sched.\n",
-		       text_count(strands->processes_without_table).s,
-		       strands->processes == 1 ? "1 process has" : "the processes have");
+		printf("%s no in-flight table with scheduler events: the trace was not\n"
+		       "written by xtc-tail or libxtc, or XTC_TAIL_ENABLE did not include sched.\n",
+		       strands->processes == 1 ? "Its process has" : "Some of its processes have");
 }
 
 static void print_text(const struct request *request, const struct strands *strands)
