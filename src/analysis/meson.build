@@ -4,6 +4,7 @@ analysis_lib = static_library(
   'calls.c',
   'census.c',
   'coverage.c',
+  'cpu_budget.c',
   'delays.c',
   'explain.c',
   'filter.c',

@@ -5,6 +5,7 @@
 #ifndef XT_ANALYSIS_POLL_TIME_H
 #define XT_ANALYSIS_POLL_TIME_H
 
+#include "cpu_budget.h"
 #include "flame_tree.h"
 #include "span_stacks.h"
 
@@ -26,12 +27,15 @@ struct poll_time {
 	VEC(struct poll_owner)
 	owners; /* by intern_id() of the trace's string; unused ones are zeros */
 	uint64_t polls, off_cpu_ns;
+	uint64_t readings, exact_waits; /* of CPU clocks; whose edges were measured */
 	uint64_t spans, taskless_spans;
 
 	/* Private. */
 	struct span_stacks stacks;
 	VEC(struct timed_lane) lanes; /* by worker index */
-	struct map tasks, off_cpu_until;
+	struct map tasks, threads;
+	struct cpu_habits habits;
+	const char *reading_name;
 };
 
 ANALYSIS_DECLARE(poll_time);

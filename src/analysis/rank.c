@@ -169,8 +169,7 @@ static void on_process_end(void *self, const struct trace_process *process)
 	rank->window.overhanging +=
 		(rank->options.from.given && time->from_ns < process->first_ns) ||
 		(rank->options.to.given && time->to_ns > process->last_ns + 1);
-	rank->off_cpu_measured |= metadata_is(process, "xtc.offcpu", "bpf") ||
-				  metadata_is(process, "xtc.offcpu", "procfs");
+	rank->lost_samples += trace_metadata_number(process, "xtc.lost.samples");
 }
 
 void rank_observe(struct rank *self, struct trace *trace)
@@ -381,6 +380,11 @@ static void add_notes(struct rank *rank)
 	note(rank, !rank->off_cpu_measured,
 	     "The trace has no measured off-CPU time, so time blocked inside a poll counts as "
 	     "cost.");
+	note(rank, rank->time.readings && !rank->time.exact_waits,
+	     "Off-CPU time is from the workers' CPU clocks; within a tick, where it lay is "
+	     "estimated.");
+	note(rank, rank->lost_samples,
+	     "Some samples were lost; the workers' CPU clocks make up for the waits among them.");
 	note(rank, rank->window.refused_sometime,
 	     "The recorder lost events at some time since the process began.");
 	note(rank, rank->time.taskless_spans,
@@ -394,6 +398,7 @@ void rank_finish(struct rank *self)
 	self->on_cpu_ns = self->time.tree.nodes.items->total.now;
 	self->unattributed_ns = self->time.tree.nodes.items->self.now;
 	self->off_cpu_ns = self->time.off_cpu_ns;
+	self->off_cpu_measured |= self->time.readings != 0;
 	check_content(self, check_window(self));
 	check_loss(self);
 	if (!self->refusals.count && self->unattributed_ns == self->on_cpu_ns)

@@ -44,7 +44,7 @@ struct rank {
 	struct histogram delays;
 	uint64_t active_ns, parked_ns, global_queue, local_queue;
 	bool has_global_queue;
-	uint64_t frames;
+	uint64_t frames, lost_samples;
 	struct {
 		size_t processes, clockless, overhanging, wrapped, shortened, damaged;
 		uint64_t gaps, paused, refused, refused_sometime;

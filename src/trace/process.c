@@ -101,7 +101,8 @@ uint64_t trace_refused_events(const struct trace_event *metadata)
 	struct d9_items items = event_items(metadata, entries);
 	for (struct d9_value key, value;
 	     d9_next_item(&items, &key) && d9_next_item(&items, &value);)
-		if (d9_text_starts(d9_value_text(&key), "xtc.lost."))
+		if (d9_text_starts(d9_value_text(&key), "xtc.lost.") &&
+		    !d9_text_is(d9_value_text(&key), "xtc.lost.samples"))
 			total += parse_decimal(d9_value_text(&value));
 	return total;
 }

@@ -310,7 +310,7 @@ bool trace_time_ns(const struct trace_process *process, struct trace_time time, 
 /* The same for a wall-clock time, by the nearest sync on either side of it. */
 bool trace_time_by_nearest_sync(const struct trace_process *process, uint64_t unix_ns,
 				uint64_t *time_ns);
-/* How many events the recorder had refused by the time of this metadata event. */
+/* How many events, samples aside, the recorder had refused by the time of this metadata. */
 uint64_t trace_refused_events(const struct trace_event *metadata);
 
 static inline uint64_t trace_elapsed(uint64_t from_ns, uint64_t until_ns)

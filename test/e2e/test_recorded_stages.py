@@ -10,21 +10,20 @@ from profiles import table
 def trace(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("stages")
     run(BUILD / "test/programs/stages", directory,
-        env={"XTC_TAIL_ENABLE": "sched,app,cpu,offcpu", "XTC_TAIL_SAMPLER": request.param,
-             "XTC_TAIL_HZ": 999})
+        env={"XTC_TAIL_ENABLE": "sched,app,cpu,offcpu", "XTC_TAIL_SAMPLER": request.param})
     return directory
 
 
 def test_a_stage_that_sleeps_is_no_bottleneck(trace):
     got = xtc_tail_json("rank", trace)
     cost = {row["name"]: row["cost"] for row in got["components"]}
-    # Of its 480 ms, a sampler that looks once a tick misses some on a busy machine.
-    assert got["off_cpu_seconds"] > 0.24 and cost.get("store", 0) < got["off_cpu_seconds"]
-    assert cost["compress"] > cost["parse"]
+    # It ran for 60 ms and slept for 480. A busy machine adds waits, but no CPU time.
+    assert got["off_cpu_seconds"] > 0.4 and got["components"][0]["name"] == "compress"
+    assert cost["compress"] > 2 * cost.get("store", 0)
 
 
 def test_the_wait_is_weighted_by_time(trace):
-    got = xtc_tail_json("flamegraph", trace, "--off-cpu", "--span", "store")
+    got = xtc_tail_json("flamegraph", trace, "--off-cpu")
     waited = next(row for row in got["functions"] if row["name"] == "wait_for_disk")
     assert got["unit"] == "ns" and waited["total"] > 240e6
 
