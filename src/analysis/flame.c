@@ -151,6 +151,8 @@ static void on_sample(void *self, const struct trace_sample *sample)
 				    sample->time_ns,           poll ? poll->task : 0,
 				    sample->duration_ns,       sample->preempted};
 
+	if (trace_sample_is_empty(sample))
+		return;
 	*(sample->off_cpu ? &flame->off_cpu : &flame->on_cpu) += 1;
 	flame->off_cpu_in_poll += sample->off_cpu && poll;
 	if (!passes(flame, FLAME_KIND, sample->off_cpu == options->off_cpu) ||

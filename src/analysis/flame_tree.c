@@ -69,7 +69,7 @@ static void arrange(struct flame_tree *tree)
 
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = &old[i];
-	qsort(sorted + 1, count - 1, sizeof(*sorted), node_order);
+	qsort(sorted + 1, count - 1, sizeof(void *), node_order);
 	for (size_t i = 0; i < count; i++) {
 		struct flame_node node = *sorted[i];
 		struct place *parent = &places[node.parent];

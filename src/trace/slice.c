@@ -288,7 +288,7 @@ static void take(const struct slicer *slicer, struct cut *cut, const struct plac
 	struct cut_ring *ring =
 		placed->block ? cut_ring(part, placed->block->ring, placed->block->worker) : NULL;
 	struct cut_block *block = ring ? cut_last_block(ring) : NULL;
-	bool numbered = ring && event->record->place & RECORD_NUMBERED;
+	bool numbered = block && event->record->place & RECORD_NUMBERED;
 	bool wanted = is_wanted(cut, placed);
 
 	/* Exact where a ring is in time order. In the sampler's, a few at the edges trade numbers.

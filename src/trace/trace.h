@@ -190,6 +190,12 @@ struct trace_sample {
 	const char *waker_name; /* NULL if unknown, "" for an interrupt */
 };
 
+/* A piece that says only that a wait had ended. */
+static inline bool trace_sample_is_empty(const struct trace_sample *sample)
+{
+	return sample->off_cpu && !sample->weight_ns && event_has(sample->event, SLOT_DURATION);
+}
+
 enum trace_gap_cause {
 	TRACE_GAP_WRAPPED, /* before a ring's oldest record; from_ns is 0, and nothing is lost */
 	TRACE_GAP_MISSING, /* records were overwritten, or a segment is absent or cut */

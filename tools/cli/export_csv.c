@@ -4,8 +4,8 @@
 #define TIME_COLUMNS "process,time_ns,offset_ms,time,"
 
 static const char *const headings[CSV_TABLE_COUNT] = {
-	[CSV_polls] = "duration_ns,worker,task,location,state,local_queue,on_cpu_samples,"
-		      "off_cpu_samples",
+	[CSV_polls] = ("duration_ns,worker,task,location,state,local_queue,on_cpu_samples,"
+		       "off_cpu_samples"),
 	[CSV_spans] = "duration_ns,active_ns,worker,task,name,span,parent,state",
 	[CSV_delays] = "duration_ns,worker,task,location,waker",
 	[CSV_wakes] = "task,waker,waker_worker",

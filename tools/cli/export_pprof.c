@@ -214,7 +214,7 @@ static void on_sample(void *state, const struct trace_sample *sample)
 	struct pprof *self = state;
 	const struct trace_poll *poll = sample->poll;
 
-	if (sample->off_cpu && !poll)
+	if ((sample->off_cpu && !poll) || trace_sample_is_empty(sample))
 		return;
 	const struct span_stack *spans =
 		span_stacks_find(&self->spans, poll ? poll->task : 0, sample->worker);
