@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "record/facts.h"
+#include "record/handoff.h"
 #include "record/parse.h"
 #include "record/settings.h"
 #include "record/span_limits.h"
@@ -13,6 +14,7 @@
 #include "record/writer.h"
 #include "spill/file.h"
 #include "stats/publish.h"
+#include "watch/helper.h"
 #include "watch/os.h"
 #include "watch/stacks.h"
 #include "watch/triggers.h"
@@ -82,7 +84,16 @@ void xtc_tail_disable(void)
 	xtc_tail_enable(0);
 }
 
-unsigned xtc_tail_from_env(void)
+/*
+ * A recorded script runs many brief programs, and starting a sampler can take longer than they do.
+ * So those wait to be sampled until they have a worker, if workers are being recorded.
+ */
+static bool samples_only_workers(void)
+{
+	return xtc_tail_on(XTC_TAIL_SCHED) && xt_handoff_is_descendant(xt_settings.collector);
+}
+
+static unsigned from_env(bool loading)
 {
 	struct locked locked;
 	unsigned enabled = 0;
@@ -95,8 +106,15 @@ unsigned xtc_tail_from_env(void)
 	if (*xt_settings.shm)
 		xt_process_stand_by();
 	prepare_directory();
+	xt_helper_hold(loading && samples_only_workers());
 	end_and_follow(&locked);
+	xt_helper_hold(false);
 	return enabled;
+}
+
+unsigned xtc_tail_from_env(void)
+{
+	return from_env(false);
 }
 
 int xtc_tail_configure(const char *name, const char *value)
@@ -166,7 +184,7 @@ void xtc_tail_load_once_(void)
 	static bool done;
 
 	if (!done)
-		xtc_tail_from_env();
+		from_env(true);
 	done = true;
 }
 

@@ -1,5 +1,6 @@
 #include "record/handoff.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,6 +15,13 @@ socklen_t xt_handoff_address(const char *collector, struct sockaddr_un *address)
 	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
 	memcpy(address->sun_path + 1, collector, length);
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+}
+
+bool xt_handoff_is_descendant(const char *collector)
+{
+	const char *pid = strrchr(collector, ':');
+
+	return pid && strtol(pid + 1, NULL, 10) != getppid();
 }
 
 bool xt_handoff_send(const char *collector, int arena_fd)

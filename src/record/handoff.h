@@ -3,7 +3,8 @@
  * the arena's descriptor attached. That needs no directory, so it works after setuid() and
  * chroot().
  *
- * XTC_TAIL_COLLECTOR is "NAME:TOKEN". Anyone can list socket names, so the packet holds the token.
+ * XTC_TAIL_COLLECTOR is "NAME:TOKEN:PID". Anyone can list socket names, so the packet holds all of
+ * it. PID is the collector's.
  */
 #ifndef XT_RECORD_HANDOFF_H
 #define XT_RECORD_HANDOFF_H
@@ -20,6 +21,9 @@ union xt_handoff_control {
 
 /* Fills in the socket's address and returns its length. */
 socklen_t xt_handoff_address(const char *collector, struct sockaddr_un *address);
+
+/* Whether there is a collector, and this process was started by its command and not by itself. */
+bool xt_handoff_is_descendant(const char *collector);
 
 /* Never waits. False with errno. Async-signal-safe. */
 bool xt_handoff_send(const char *collector, int arena_fd);

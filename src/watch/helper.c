@@ -29,6 +29,7 @@
 
 /* Outside xt_process, so that a forked child has them too. */
 static _Atomic xt_job_fn jobs[XT_JOBS];
+static _Atomic bool is_held;
 
 static _Thread_local bool is_helper __attribute__((tls_model("initial-exec")));
 
@@ -181,6 +182,11 @@ static bool start_helper(void)
 	return !error;
 }
 
+void xt_helper_hold(bool held)
+{
+	xt_store(is_held, held);
+}
+
 bool xt_helper_set(enum xt_job job, xt_job_fn run)
 {
 	xt_release(jobs[job], run);
@@ -188,7 +194,7 @@ bool xt_helper_set(enum xt_job job, xt_job_fn run)
 	if (!run)
 		return true;
 	xt_release(xt_on_new_worker, xt_helper_resume);
-	return start_helper();
+	return (job <= XT_JOB_OS && xt_load(is_held)) || start_helper();
 }
 
 void xt_helper_wake(enum xt_job job)

@@ -34,6 +34,9 @@ typedef uint64_t (*xt_job_fn)(uint64_t now_ns);
  */
 bool xt_helper_set(enum xt_job job, xt_job_fn run);
 
+/* While held, the sampling jobs start no thread: they wait for a worker, as after a fork. */
+void xt_helper_hold(bool held);
+
 /* Has the job run soon, even if it is running now. Async-signal-safe; preserves errno. */
 void xt_helper_wake(enum xt_job job);
 

@@ -111,6 +111,16 @@ def test_errno_is_the_real_calls_and_no_thread_is_added(allocator, tmp_path):
     assert trace.analysis()["polls"]["count"] > ROUNDS
 
 
+def test_a_scripts_programs_get_no_sampler_until_they_have_a_loop(tmp_path):
+    count = ("import os, select\n"
+             "for _ in 0, 1:\n"
+             "    print('threads', len(os.listdir('/proc/self/task')))\n"
+             "    select.epoll().poll(0.01)")
+    done = xtc_tail("record", "-o", tmp_path, "--", "sh", "-c", '"$0" -c "$1"; :', sys.executable,
+                    count)
+    assert Recording(tmp_path, done).said["threads"] == [1, 2]
+
+
 def test_the_preload_library_works_alone(tmp_path):
     env = {"LD_PRELOAD": PRELOAD, "XTC_TAIL_ENABLE": 1, "XTC_TAIL_DIR": "trace"}
     check_the_slow_connection(play("loop_scenarios", "epoll_loop", tmp_path, env=env))

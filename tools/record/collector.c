@@ -66,8 +66,8 @@ struct collector *collector_open(int dir_fd, const char *dir, mode_t mode)
 		return NULL;
 	}
 	*collector = (struct collector){.dir_fd = dir_fd, .dir = dir, .mode = mode};
-	snprintf(collector->address, sizeof(collector->address), "xtc-tail-%016llx:%016llx%016llx",
-		 noise[0], noise[1], noise[2]);
+	snprintf(collector->address, sizeof(collector->address),
+		 "xtc-tail-%016llx:%016llx%016llx:%d", noise[0], noise[1], noise[2], (int)getpid());
 	collector->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	socklen_t length = xt_handoff_address(collector->address, &address);

@@ -159,10 +159,9 @@ const char *launch_why_silent(const char *program, bool loaded)
 
 	if (loaded)
 		return "no thread waited in a loop on epoll, poll or select through libc. It may "
-		       "use "
-		       "blocking threads, io_uring or raw system calls (as Go does), or have left "
-		       "the "
-		       "work to a static or setuid program";
+		       "use blocking threads or raw system calls (as Go does), or have left the "
+		       "work to a program that is static or setuid, has a cleared environment or "
+		       "is in another network namespace";
 	find_program(program, path);
 	if (stat(path, &file) == 0 && ((file.st_mode & (S_ISUID | S_ISGID)) ||
 				       getxattr(path, "security.capability", NULL, 0) > 0))
