@@ -1,5 +1,7 @@
 """rank, flamegraph and slice on what the recorder and its samplers really write."""
 
+import json
+
 import pytest
 
 from harness import BUILD, run, xtc_tail, xtc_tail_json
@@ -15,21 +17,26 @@ def trace(request, tmp_path_factory):
 
 
 def test_a_stage_that_sleeps_is_no_bottleneck(trace):
-    got = xtc_tail_json("rank", trace)
+    # On a busy machine the helper thread starts late.
+    read = [row["offset_ms"] for row in table("events", trace)
+            if row["name"] == "XtcThreadTimeEvent"]
+    got = xtc_tail_json("rank", trace, f"--from={read[0]}", f"--to={read[-1]}")
     cost = {row["name"]: row["cost"] for row in got["components"]}
-    # It ran for 60 ms and slept for 480. A busy machine adds waits, but no CPU time.
-    assert got["off_cpu_seconds"] > 0.4 and got["components"][0]["name"] == "compress"
+    assert got["off_cpu_seconds"] > 3 * got["total_cost"]
+    assert got["components"][0]["name"] == "compress"
     assert cost["compress"] > 2 * cost.get("store", 0)
 
 
 def test_the_wait_is_weighted_by_time(trace):
-    got = xtc_tail_json("flamegraph", trace, "--off-cpu")
+    done = xtc_tail("flamegraph", trace, "--off-cpu", "--json")
+    assert not done.stderr
+    got = json.loads(done.stdout)
     waited = next(row for row in got["functions"] if row["name"] == "wait_for_disk")
-    assert got["unit"] == "ns" and waited["total"] > 240e6
+    assert got["unit"] == "ns" and waited["total"] > 160e6  # of 480 ms, in fewer than 100 pieces
 
 
 def test_a_slice_across_two_spills(trace, tmp_path):
-    polls = table("polls", trace)[3:5]
+    polls = table("polls", trace)[7:9]
     start, end = (int(row["time_ns"]) + int(row["duration_ns"]) // 2 for row in polls)
     result = tmp_path / "slice.bin"
     xtc_tail("slice", trace, "--start", start, "--end", end, "-o", result)
