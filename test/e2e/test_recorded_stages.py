@@ -32,7 +32,7 @@ def test_the_wait_is_weighted_by_time(trace):
     assert not done.stderr
     got = json.loads(done.stdout)
     waited = next(row for row in got["functions"] if row["name"] == "wait_for_disk")
-    assert got["unit"] == "ns" and waited["total"] > 160e6  # of 480 ms, in fewer than 100 pieces
+    assert got["unit"] == "ns" and waited["total"] > 160e6  # of 480 ms
 
 
 def test_a_slice_across_two_spills(trace, tmp_path):
