@@ -270,32 +270,27 @@ static uint64_t work(uint64_t now_ns, bool flush)
 static bool take(uint32_t tid, uint64_t deadline_ns)
 {
 	struct thread *thread = threads_get(tid);
-	bool lent_timer = false, taken = false;
+	bool asked = sampler.method != BY_NOTHING;
 
-	if (!thread)
-		return false;
-	if (!sampler.live || !thread->proc_tid)
+	if (thread && (!sampler.live || !thread->proc_tid))
 		threads_scan(release);
+	drain();
 	if (!(thread = threads_get(tid)))
 		return false;
-	drain();
-	for (uint64_t ticks = thread->ticks; !taken && self_now_ns() < deadline_ns;) {
-		/* A wait that is being followed has its stack already, which the flush will record.
-		 */
-		if ((thread->absence.ongoing && !thread->absence.preempted) ||
-		    absence_take(thread)) {
-			taken = true;
-			break;
+	for (uint64_t ticks = thread->ticks; thread->ticks == ticks; drain()) {
+		/* A wait that is being followed has its stack already, and the flush records it. */
+		if ((thread->absence.ongoing && !thread->absence.preempted) || absence_take(thread))
+			return true;
+		if (self_now_ns() >= deadline_ns)
+			return false;
+		/* It stays armed, so a thread that is starved of CPU answers by the next time. */
+		if (!asked) {
+			timer_disarm(thread);
+			asked = timer_start() && timer_arm(thread, 0);
 		}
-		if (!lent_timer && thread->timer < 0 && sampler.method != BY_BPF && !thread->perf)
-			lent_timer = timer_start() && timer_arm(thread, 0);
 		nanosleep(&(struct timespec){0, NS_PER_MS}, NULL);
-		drain();
-		taken = thread->ticks != ticks;
 	}
-	if (lent_timer)
-		timer_disarm(thread);
-	return taken;
+	return true;
 }
 
 static unsigned unwind_fault(const struct xt_sampler_host *recorder, const void *ucontext,

@@ -16,8 +16,8 @@
 #include "timing.h"
 
 #define ROUNDS 7
-#define SPIN_NS 400000000
-#define SWITCHES 40000
+#define SPIN_NS 200000000
+#define SWITCHES 20000
 #define DEPTH 15
 #define GAP_NS 1000 /* a longer step between two reads of a clock is time taken from the thread */
 #define BUSY_TARGET 0.01
@@ -111,9 +111,10 @@ static void measure(unsigned stacks, double figures[FIGURES])
 {
 	xtc_tail_enable(XTC_TAIL_SCHED | (stacks & XTC_TAIL_CPU));
 
-	uint64_t others_ns = others_cpu_ns();
+	uint64_t others_ns = others_cpu_ns(), began_ns = xt_clock_ns(CLOCK_MONOTONIC);
 	figures[BUSY] = stolen_share(DEPTH);
-	figures[HELPER] = (double)(others_cpu_ns() - others_ns) / SPIN_NS;
+	figures[HELPER] = (double)(others_cpu_ns() - others_ns) /
+			  (double)(xt_clock_ns(CLOCK_MONOTONIC) - began_ns);
 	xtc_tail_enable(XTC_TAIL_SCHED | stacks);
 	figures[PARKED] = switch_ns(false);
 	figures[POLLING] = switch_ns(true);

@@ -17,9 +17,9 @@ TARGET_MIB = 32
 def peak_mib(sources, sampler):
     port = free_port()
     with tempfile.TemporaryDirectory() as where:
-        argv = ["env", f"XTC_TAIL_SAMPLER={sampler}", XTC_TAIL, "record", "-o", where, "-e", sources,
-                "--", "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
-                "--enable-debug-command", "yes", "--pidfile", Path(where, "pid")]
+        argv = ["env", f"XTC_TAIL_SAMPLER={sampler}", XTC_TAIL, "record", "-o", where,
+                "-e", sources, "--", "redis-server", "--bind", "127.0.0.1", "--port", port,
+                "--save", "", "--enable-debug-command", "yes", "--pidfile", Path(where, "pid")]
         with serving(argv, port) as server:
             run("redis-benchmark", "-p", port, "-n", 50000, "-t", "set,get,lpush,sadd", "-q")
             run("redis-cli", "-p", port, "-r", 300, "debug", "sleep", "0.005")
@@ -39,7 +39,8 @@ def main():
         peak = peak_mib("sched,cpu,offcpu", sampler)
         print(f"  {sampler:6}", f"{peak - base:+6.1f} MiB" if peak else "not available here")
         worst = max(worst, (peak or base) - base)
-    print(f"Sampling may add at most {TARGET_MIB} MiB:", "held" if worst <= TARGET_MIB else "MISSED")
+    print(f"Sampling may add at most {TARGET_MIB} MiB:",
+          "held" if worst <= TARGET_MIB else "MISSED")
     return worst > TARGET_MIB
 
 
