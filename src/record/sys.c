@@ -14,9 +14,29 @@
 #define STUCK_READER_S 5
 #define KERNEL_SIGSET_BYTES 8
 
-int xt_sys_open(int dir_fd, const char *path, int flags, mode_t mode)
+static int open_at(int dir_fd, const char *path, int flags, mode_t mode)
 {
 	return (int)syscall(SYS_openat, dir_fd, path, flags | O_CLOEXEC | O_NOCTTY, mode);
+}
+
+/*
+ * A program that has closed a standard stream may still print to it. So the free ones are taken
+ * first by descriptors on which a write fails just as it would have.
+ */
+int xt_sys_open(int dir_fd, const char *path, int flags, mode_t mode)
+{
+	int plugs[STDERR_FILENO + 1];
+	int count = 0;
+
+	for (int stream = 0; (flags & O_ACCMODE) != O_RDONLY && stream <= STDERR_FILENO; stream++)
+		if (syscall(SYS_fcntl, stream, F_GETFD) < 0 &&
+		    (plugs[count] = open_at(AT_FDCWD, "/", O_PATH, 0)) >= 0)
+			count++;
+
+	int fd = open_at(dir_fd, path, flags, mode);
+	while (count)
+		xt_sys_close(plugs[--count]);
+	return fd;
 }
 
 void xt_sys_close(int fd)

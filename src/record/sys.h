@@ -20,7 +20,7 @@ static inline uint64_t xt_clock_ns(clockid_t clock)
 	return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
 
-/* Always close-on-exec. */
+/* Always close-on-exec. A file opened for writing never takes a standard stream's number. */
 int xt_sys_open(int dir_fd, const char *path, int flags, mode_t mode);
 
 /* Preserves errno. */
