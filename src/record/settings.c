@@ -193,6 +193,9 @@ static const struct setting {
 	{"XTC_TAIL_COLLECTOR", "collector", set_collector, "", "what xtc-tail record sets"},
 };
 
+/* A hash of the variable's value while the setting is as that made it, or 0. */
+static uint64_t from_variable[XT_COUNT(settings)];
+
 static const struct setting *find(const char *name)
 {
 	if (xt_parse_same(name, "xtc_tail_", strlen(XT_SETTING_PREFIX)))
@@ -233,6 +236,7 @@ int xt_settings_set(const char *name, const char *value)
 	if (!apply(setting, value))
 		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, setting->variable, "=\"", value,
 				 "\" is not ", setting->expected);
+	from_variable[setting - settings] = 0;
 	return XTC_OK;
 }
 
@@ -247,13 +251,35 @@ static enum xt_loudness loudness_of(size_t setting, const char *value)
 	return XT_ALSO_STDERR;
 }
 
+static uint64_t hash_of(const char *value)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	while (*value)
+		hash = (hash ^ (unsigned char)*value++) * UINT64_C(0x100000001b3);
+	return hash | 1;
+}
+
+/* A relative path must not be resolved again from wherever the program has gone since. */
+static bool is_settled(size_t index, const char *value)
+{
+	const struct setting *setting = &settings[index];
+	bool is_path = setting->set == set_dir || setting->set == set_shm;
+
+	return (setting->shapes_arena && xt_process_arena_if_any()) ||
+	       (is_path && from_variable[index] == hash_of(value));
+}
+
 bool xt_settings_from_env(void)
 {
 	for (size_t i = 0; i < XT_COUNT(settings); i++) {
 		const struct setting *setting = &settings[i];
 		const char *value = secure_getenv(setting->variable);
 
-		if (!value || apply(setting, value))
+		if (!value || is_settled(i, value))
+			continue;
+		from_variable[i] = hash_of(value);
+		if (apply(setting, value))
 			continue;
 		apply(setting, NULL);
 		xt_report(loudness_of(i, value), XTC_E_INVAL, 0, setting->variable, "=\"", value,

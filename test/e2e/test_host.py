@@ -173,6 +173,18 @@ def test_the_exit_spill_goes_where_the_environment_said(tmp_path):
     assert stat.S_IMODE(trace.segments()[0].stat().st_mode) == 0o660
 
 
+def test_relative_paths_stay_fixed_when_the_environment_is_read_again(tmp_path):
+    (tmp_path / "shm").mkdir()
+    env = {"XTC_TAIL_ENABLE": "app", "XTC_TAIL_DIR": "out", "XTC_TAIL_SHM": "shm"}
+    elsewhere = record("reads_the_environment_again_elsewhere", tmp_path, env=env).path
+    assert Recording(tmp_path / "out").details() == list(range(10))
+    assert [*elsewhere.iterdir(), *(tmp_path / "shm").iterdir()] == []
+
+
+def test_what_is_printed_to_a_closed_stream_stays_out_of_segments(tmp_path):
+    assert record("prints_to_a_closed_stream", tmp_path).details() == ALL_OF_THEM
+
+
 @pytest.mark.parametrize("env", [
     {}, {"XTC_TAIL_ENABLE": "app"}, {"XTC_TAIL_DIR": "trace"},
     {"XTC_TAIL_ENABLE": "app", "XTC_TAIL_DIR": "trace", "XTC_TAIL_SPILL_ON": "none"}])

@@ -351,3 +351,28 @@ SCENARIO(exits_in_another_directory)
 	scenario_say("threads", count_entries("/proc/self/task"));
 	scenario_say("sources", status().sources);
 }
+
+SCENARIO(reads_the_environment_again_elsewhere)
+{
+	count_up(0, 10);
+	REQUIRE(chdir(scenario_dir) == 0 && xtc_tail_from_env() == XTC_TAIL_APP);
+}
+
+static void *print_for_ever(void *unused)
+{
+	while (write(STDOUT_FILENO, "log\n", 4) < 0 && errno == EBADF)
+		;
+	REQUIRE(!"a write to a closed stream fails");
+	return unused;
+}
+
+SCENARIO(prints_to_a_closed_stream)
+{
+	REQUIRE(close(STDIN_FILENO) == 0 && close(STDOUT_FILENO) == 0);
+	xtc_tail_enable(XTC_TAIL_APP);
+	scenario_thread(print_for_ever, NULL);
+	for (uint64_t i = 0; i < 30; i++) {
+		count_up(i * 1000, 1000);
+		spill();
+	}
+}
