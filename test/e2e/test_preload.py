@@ -201,6 +201,12 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(argv, message, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_loss_to_an_unwritable_directory_is_blamed_on_that(tmp_path):
+    done = xtc_tail("record", "-e", "sched", "-o", "gone", "--", "sh", "-c",
+                    'rmdir gone; exec "$0" epoll_loop', LOOPS, cwd=tmp_path)
+    assert done.stderr.endswith("could be written: No such file or directory\n")
+
+
 def test_the_commands_streams_and_status_are_its_own(tmp_path):
     done = xtc_tail("record", "-o", tmp_path, "sh", "-c", "cat; ls /proc/self/fd; exit 7",
                     input="hello\n", status=7)

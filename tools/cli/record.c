@@ -59,7 +59,10 @@ static void summarize(const struct collector_totals *totals, const char *dir, co
 		text_plural(totals->records, "event").s, text_plural(totals->workers, "worker").s,
 		text_count(totals->processes).s, totals->processes == 1 ? "process" : "processes",
 		text_duration(elapsed_ns).s, totals->lost ? text_count(totals->lost).s : "none");
-	if (totals->lost)
+	if (totals->lost && totals->write_error)
+		fprintf(stderr, "xtc-tail: not every segment could be written: %s\n",
+			strerror(totals->write_error));
+	else if (totals->lost)
 		fputs("xtc-tail: a larger XTC_TAIL_RING, or a faster disk, would lose fewer\n",
 		      stderr);
 	if (!totals->segments)

@@ -249,6 +249,7 @@ static bool drain(struct collector *collector, struct writer *writer, enum occas
 	snprintf(proc_dir, sizeof(proc_dir), "/proc/%d", (int)writer->pid);
 	writer->drained_ns = xt_clock_ns(CLOCK_MONOTONIC);
 	if (xt_file_write(collector->dir_fd, collector->mode, &request, &result) != XTC_OK) {
+		collector->totals.write_error = errno;
 		if (!collector->failed_ns)
 			cli_warn("cannot write a segment in %s: %s", collector->dir,
 				 strerror(errno));

@@ -15,6 +15,7 @@ struct collector_totals {
 	uint64_t records;
 	uint64_t lost;
 	uint64_t bytes;
+	int write_error; /* the errno of the last segment that could not be written, or 0 */
 };
 
 struct collector;
