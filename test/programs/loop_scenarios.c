@@ -317,6 +317,7 @@ SCENARIO(daemonizes)
 
 static void replace_self(void)
 {
+	scenario_sleep_ms(2 * SLOW_MS);
 	execl("/bin/sleep", "sleep", "1", NULL);
 }
 
