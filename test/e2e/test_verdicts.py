@@ -1,11 +1,16 @@
 """flags, explain and zoom, on traces whose every number is known."""
 
+import json
+import os
+import random
 import shlex
+import signal
 
 import pytest
 
 from d9writer import MS, STACK, U8, U32, Writer, at
 from harness import shared, xtc_tail, xtc_tail_json
+from trouble import suffer
 
 KERNEL = 0xFFFF_FFFF_8000_0000
 YIELDED = 0
@@ -439,6 +444,59 @@ def test_a_trace_longer_than_the_history(ask, findings):
     assert split_ms(ask(trace, "explain", "--task", 1)["split"]) == {
         "running": 2, "parked": 6999, "queued": 3, "unknown": 21}
     assert len(ask(trace, "zoom", 5000.0075, 0.5)["windows"][0]["polls"]) == 100
+
+
+def nonsense(seed):
+    """Well-formed events that contradict one another, with numbers of every size."""
+    rng = random.Random(seed)
+    trace = Trace(xtc_offcpu=rng.choice(["bpf", "procfs"]))
+
+    def big():
+        return rng.choice([0, 1, MS, 20 * MS, 300 * MS, 2**63, 2**64 - 1])
+
+    for _ in range(150):
+        ms, task, worker = rng.choice([5, 50, rng.uniform(0, 900)]), *rng.choices(range(4), k=2)
+        rng.choice([
+            lambda: trace.start(ms, task, worker, loc=rng.choice(["", "a:1", ":2 (", "é" * 99])),
+            lambda: trace.end(ms, worker, xtc_end=rng.randrange(10)),
+            lambda: trace.poll(ms, ms + rng.uniform(0, 80), task, worker),
+            lambda: trace.active(ms, ms + 90, rng.uniform(0, 99), worker, rng.choice([0, 999])),
+            lambda: trace.wake_by(ms, task, rng.randrange(4), worker),
+            lambda: trace.event(rng.choice(["TaskSpawnEvent", "TaskTerminateEvent"]), ms,
+                                task_id=task),
+            lambda: trace.sample(ms, rng.choice(["", "k:futex_wait", "read f"]), 100 + worker,
+                                 task > 0, xtc_duration_ns=big(), xtc_queued_ns=big(),
+                                 xtc_waker_tid=100 + task),
+            lambda: trace.event(rng.choice(["SpanEnter:s", "SpanExit:s", "SpanCloseEvent"]), ms,
+                                worker_id=worker, span_id=task, span_name="s"),
+            lambda: trace.event("XtcThreadTimeEvent", ms, worker_id=worker, cpu_time_ns=big(),
+                                queued_ns=big()),
+            lambda: trace.event("XtcThrottleEvent", ms, throttled_ns=big()),
+            lambda: trace.event("XtcReapEvent", ms, worker_id=worker, task_id=task, detail=task,
+                                latency_ns=big(), unreaped_ns=big()),
+            lambda: trace.event("XtcGapEvent", ms, worker_id=worker, from_ns=at(ms),
+                                until_ns=at(ms + 3)),
+        ])()
+    return trace
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("XTC_TEST_SEEDS", 12))))
+def test_the_split_adds_up_whatever_the_trace_says(tmp_path, seed):
+    path = nonsense(seed).save(tmp_path / "t")
+    xtc_tail("flags", path, "--all")
+    xtc_tail("zoom", path, 0, 2000, "--all")
+    for argv in ([], ["--task", 1], ["--task", 2, "--at", 400], ["--span", "s"]):
+        done = xtc_tail("explain", path, *argv, "--json", status=None)
+        assert done.returncode in (0, 2) and "runtime error" not in done.stderr, done.stderr
+        got = json.loads(done.stdout or "{}")
+        assert sum(part["ns"] for part in (got.get("split") or {}).values()) == got.get(
+            "duration_ns", 0)
+
+
+def test_a_real_crash_comes_first(tmp_path):
+    top = xtc_tail_json("flags", suffer("segv", tmp_path, status=-signal.SIGSEGV).path)["findings"]
+    assert graded(top)[0] == ("crash", "critical")
+    assert "SIGSEGV in store_to_bad_address" in top[0]["message"] and "doomed" in top[0]["message"]
 
 
 def test_the_real_off_cpu_poll_is_picked():
