@@ -1,5 +1,7 @@
 #include "history.h"
 
+#define IO_FLAG_EXACT 64 /* see docs/format.md */
+
 /* What is known of a task's next poll. */
 struct pending {
 	uint64_t ready_ns;
@@ -375,6 +377,7 @@ static void add_io(struct history *history, const struct trace_event *event)
 		event_number(event, SLOT_TASK),
 		trace_min(event_field_number(event, "unreaped_ns"), latency_ns),
 		event_field_string(event, "op"),
+		event_field_number(event, "flags") & IO_FLAG_EXACT,
 	};
 
 	if (past.task && latency_ns && admit(history, past.at.start_ns))

@@ -68,6 +68,7 @@ struct past_io {
 	struct interval at;
 	uint64_t task, unreaped_ns;
 	const char *operation;
+	bool exact; /* the kernel timed the completion */
 };
 
 struct past_lane {

@@ -8,8 +8,26 @@ void life_add_poll(struct life *life, const struct history *history, struct piec
 	*VEC_PUSH(life->polls) = piece;
 }
 
-/* The last operation of the task that was reaped while it was parked is the one that woke it. */
-static void split_parking(struct parking *parking, const struct history *history, uint64_t task)
+/*
+ * A loop notices timers and I/O only between polls. If it woke the task just after a long poll,
+ * the task may have been due at any time during that poll.
+ */
+static struct interval held_up(const struct past_lane *lane, struct interval parked)
+{
+	struct interval just_before = {trace_elapsed(LONG_NS, parked.end_ns), parked.end_ns};
+
+	HISTORY_FOR(poll, lane->polls, just_before)
+	if (poll->at.end_ns <= parked.end_ns && interval_overlap_ns(poll->at, parked) > LONG_NS)
+		return interval_clip(poll->at, parked);
+	return (struct interval){0};
+}
+
+/*
+ * The last operation of the task that was reaped while it was parked is the one that woke it.
+ * `doubt` is cut down to what that operation's times leave open.
+ */
+static void split_parking(struct parking *parking, const struct history *history, uint64_t task,
+			  struct interval *doubt)
 {
 	const struct past_io *last = NULL;
 	uint64_t *ns = parking->split.ns;
@@ -24,8 +42,11 @@ static void split_parking(struct parking *parking, const struct history *history
 		ns[SPLIT_IO_KERNEL] = interval_overlap_ns(kernel, parking->at);
 		ns[SPLIT_UNREAPED] =
 			interval_overlap_ns(last->at, parking->at) - ns[SPLIT_IO_KERNEL];
+		*doubt = last->exact ? (struct interval){0} : interval_clip(*doubt, kernel);
+		ns[SPLIT_IO_KERNEL] -= interval_ns(*doubt);
 	}
-	ns[SPLIT_PARKED] = interval_ns(parking->at) - split_total(&parking->split);
+	ns[SPLIT_PARKED] =
+		interval_ns(parking->at) - split_total(&parking->split) - interval_ns(*doubt);
 }
 
 /*
@@ -81,7 +102,14 @@ static void add_between(struct life *life, const struct history *history, uint64
 		return;
 	}
 	struct parking parking = {at, .after = after.poll, ending};
-	split_parking(&parking, history, task);
+	struct interval doubt =
+		after.poll && !after.poll->waker_location && at.end_ns == after.poll->ready_ns
+			? held_up(after.lane, at)
+			: (struct interval){0};
+	split_parking(&parking, history, task, &doubt);
+	life->split.ns[SPLIT_UNKNOWN] += interval_ns(doubt);
+	if (interval_ns(doubt))
+		*VEC_PUSH(life->doubts) = (struct piece){after.lane, after.poll, doubt};
 	split_add(&life->split, &parking.split);
 	*VEC_PUSH(life->parkings) = parking;
 }
@@ -238,13 +266,23 @@ struct verdict life_verdict(const struct life *life, const struct history *histo
 {
 	const uint64_t *ns = life->split.ns;
 	uint64_t parked_ns = ns[SPLIT_PARKED] + ns[SPLIT_IO_KERNEL] + ns[SPLIT_UNREAPED];
-	uint64_t poll_ns = 0;
+	uint64_t poll_ns = 0, doubt_ns = 0;
 
 	VEC_FOR (piece, life->polls)
 		poll_ns += interval_ns(piece->at);
-	uint64_t unseen_ns = split_total(&life->split) - poll_ns - ns[SPLIT_QUEUED] - parked_ns;
+	VEC_FOR (piece, life->doubts)
+		doubt_ns += interval_ns(piece->at);
+	uint64_t unseen_ns =
+		split_total(&life->split) - poll_ns - ns[SPLIT_QUEUED] - parked_ns - doubt_ns;
 	uint64_t most_ns = trace_max(trace_max(poll_ns, ns[SPLIT_QUEUED]), parked_ns);
 
+	if (doubt_ns > trace_max(most_ns, unseen_ns)) {
+		struct verdict verdict =
+			verdict_of_queue(history, life->doubts.items, life->doubts.count);
+		*worst = piece_longest(life->doubts.items, life->doubts.count)->at;
+		verdict.basis = BASIS_INFERRED;
+		return verdict;
+	}
 	if (unseen_ns > most_ns || !most_ns)
 		return (struct verdict){.cause = CAUSE_UNKNOWN, .basis = BASIS_UNKNOWABLE};
 	if (poll_ns == most_ns) {
@@ -264,5 +302,6 @@ void life_free(struct life *life)
 {
 	free(life->polls.items);
 	free(life->waits.items);
+	free(life->doubts.items);
 	free(life->parkings.items);
 }

@@ -17,6 +17,8 @@ struct life {
 	struct split split;
 	uint64_t unserved_ns; /* of the queued time, that which no poll ended */
 	VEC(struct piece) polls, waits;
+	VEC(struct piece)
+	doubts; /* unknown time, in which it may have been ready while its worker was held */
 	VEC(struct parking) parkings;
 };
 

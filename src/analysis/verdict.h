@@ -58,7 +58,8 @@ struct victims {
 	uint64_t count, total_ns, worst_ns;
 	uint64_t task; /* the worst off */
 	const char *location;
-	bool knowable; /* the trace has wakes */
+	uint64_t woken_after; /* by timers or I/O, in the first batch after it */
+	bool knowable;        /* the trace has wakes */
 };
 
 struct verdict {

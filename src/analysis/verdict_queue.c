@@ -163,6 +163,22 @@ struct verdict verdict_of_culprit(const struct history *history, const struct ah
 		    : (struct verdict){.basis = BASIS_UNKNOWABLE};
 }
 
+/* A loop notices timers and I/O only between polls, and then wakes all that are due at once. */
+static uint64_t woken_after(struct piece piece, const struct past_poll *end)
+{
+	uint64_t count = 0, batch_ns = piece.poll->at.end_ns + LONG_NS;
+
+	for (const struct past_poll *poll = piece.poll + 1;
+	     poll < end && poll->ready_ns <= batch_ns; poll++) {
+		if (poll->readiness != READY_WOKEN || poll->waker_location ||
+		    poll->task == piece.poll->task || poll->ready_ns < piece.poll->at.end_ns)
+			continue;
+		batch_ns = trace_min(batch_ns, poll->at.start_ns);
+		count++;
+	}
+	return count;
+}
+
 struct victims verdict_victims(const struct history *history, struct piece piece)
 {
 	struct victims victims = {.knowable = history->wakes > 0};
@@ -182,6 +198,8 @@ struct victims verdict_victims(const struct history *history, struct piece piece
 			victims.location = poll->location;
 		}
 	}
+	if (interval_ns(piece.at) > LONG_NS)
+		victims.woken_after = woken_after(piece, end);
 	/* Those that it still holds up have no poll to show for it. */
 	if (piece.poll->state != TRACE_POLL_FINISHED)
 		victims.knowable = false;

@@ -150,7 +150,15 @@ struct split verdict_split(const struct history *history, struct piece piece)
 		/* Intervals can be lost, or too short to report; the clocks then know better. */
 		uint64_t proven_ns = split_total(&split) - split.ns[SPLIT_RUNNING];
 		seen.ns[SPLIT_OFF_CPU] = trace_elapsed(seen_ns, proven_ns);
-		seen.ns[SPLIT_RUNNING] = ns - trace_max(seen_ns, proven_ns);
+		uint64_t off_cpu_ns = trace_max(seen_ns, proven_ns), watched_ns = 0;
+		/* No interval means running only while the helper is known to have been collecting.
+		 */
+		HISTORY_FOR(tick, piece.lane->ticks, piece.at)
+		watched_ns += interval_overlap_ns(tick->at, piece.at);
+		seen.ns[SPLIT_RUNNING] = trace_min(
+			trace_max(split.ns[SPLIT_RUNNING], trace_elapsed(off_cpu_ns, watched_ns)),
+			ns - off_cpu_ns);
+		seen.ns[SPLIT_UNKNOWN] = ns - split_total(&seen);
 		return seen;
 	}
 	/* A worker that hangs stops having its clocks read, but is still seen blocked. */

@@ -205,7 +205,8 @@ static void word_queued(struct wording *words, struct trace *trace, const struct
 	uint64_t ns = verdict->split.ns[SPLIT_QUEUED];
 
 	if (verdict->cause == CAUSE_QUEUED_BEHIND) {
-		words->clause = SAY(trace, "queued behind %s (task %" PRIu64 ")",
+		words->clause = SAY(trace, "%squeued behind %s (task %" PRIu64 ")",
+				    verdict->basis == BASIS_INFERRED ? "probably " : "",
 				    say_task(ahead->location).s, ahead->task);
 		words->fix = "Have the task in front yield sooner, or give its kind a worker of "
 			     "its own.";
@@ -223,6 +224,9 @@ static void word_queued(struct wording *words, struct trace *trace, const struct
 		words->fix = "The worker has more work than it can do: add workers, shed load, or "
 			     "make the commonest poll cheaper.";
 	}
+	if (verdict->basis == BASIS_INFERRED)
+		wording_add(words, "It was woken just as that poll ended. When its timer or I/O "
+				   "became due is not recorded, so that time counts as unknown.");
 	ADD(words, trace, "%s held the worker for %s of the wait, in %s of %s%s.",
 	    say_task(ahead->location).s, say_share(ahead->location_ns, ns).s,
 	    text_plural(ahead->location_polls, "poll").s, ahead->location_polls > 1 ? "up to " : "",
@@ -348,6 +352,10 @@ void wording_add_culprit(struct wording *wording, struct trace *trace,
 
 const char *victims_wording(struct trace *trace, const char *subject, const struct victims *victims)
 {
+	if (!victims->count && victims->woken_after)
+		return SAY(trace,
+			   "%s probably delayed %s, woken by timers or I/O just as it ended.",
+			   subject, text_plural(victims->woken_after, "task").s);
 	if (victims->count == 1)
 		return SAY(trace, "%s delayed %s (task %" PRIu64 ") by %s.", subject,
 			   say_task(victims->location).s, victims->task,
@@ -361,8 +369,7 @@ const char *victims_wording(struct trace *trace, const char *subject, const stru
 			   victims->task, text_duration(victims->worst_ns).s);
 	return SAY(trace,
 		   victims->knowable
-			   ? "%s delayed no task that had been woken; timers and I/O that became "
-			     "due meanwhile waited unseen."
+			   ? "%s delayed no task that this trace can see."
 			   : "%s may have delayed other tasks; this trace cannot show which.",
 		   subject);
 }

@@ -208,6 +208,13 @@ def test_measured_intervals_give_the_split_and_the_holder(ask):
     assert (thread["name"], thread["basis"], thread["stack"][0]) == ("flusher", "observed", "fsync")
 
 
+def test_the_unreported_end_of_a_hang_is_not_running(ask):
+    trace = Trace(xtc_offcpu="bpf").start(0, 1).end(1000, xtc_open=True)
+    trace.sample(0.01, "nanosleep f", off=True, xtc_duration_ns=900 * MS, xtc_ongoing=True)
+    got = ask(trace, "explain")
+    assert got["open"] and split_ms(got["split"]) == {"blocked": 900, "unknown": 100}
+
+
 @pytest.mark.parametrize("blocked_ms, cause", [(3, "disk"), (0.1, "cpu-starvation")])
 def test_waiting_for_a_cpu_after_each_block_is_the_blocks_doing(ask, blocked_ms, cause):
     trace = Trace(xtc_offcpu="bpf").busy(0, 100, 1, 5)
@@ -249,6 +256,20 @@ def test_a_span_is_followed_through_every_state(ask):
     assert ask(trace, "explain", "--span", "get", "--at", 101.2)["start_ns"] == at(101)
 
 
+@pytest.mark.parametrize("flags, unreaped_ms, expected, verdict", [
+    (0, 0, {"io_in_kernel": 10, "unknown": 90}, ("queued-behind", "inferred")),
+    (64, 70, {"io_in_kernel": 30, "unreaped": 70}, ("unreaped", "observed")),
+    (64, 0, {"io_in_kernel": 100}, ("outside-wait", "observed"))])
+def test_io_reaped_after_a_long_poll_is_not_blamed_on_the_kernel(
+        ask, flags, unreaped_ms, expected, verdict):
+    trace = Trace().busy(0, 1, 1, 1).busy(11, 101, 2, 90).wake(101.01, 1).busy(101.02, 102, 1, 1)
+    trace.event("XtcReapEvent", 101.005, worker_id=0, task_id=1, detail=1, op="read", flags=flags,
+                latency_ns=100 * MS, unreaped_ns=unreaped_ms * MS)
+    got = ask(trace, "explain", "--task", 1)
+    assert split_ms(got["split"]) == {"running": 2, **expected}
+    assert (got["verdict"]["cause"], got["verdict"]["basis"]) == verdict
+
+
 def test_a_span_follows_a_hand_over(ask):
     trace = Trace().busy(0, 2, 1, 2).wake_by(1.5, 2, 1).busy(12, 15, 2, 3, worker=1)
     for kind, ms, task in (("Enter", 0, 1), ("Exit", 2, 1), ("Enter", 12, 2), ("Exit", 15, 2)):
@@ -274,7 +295,7 @@ def test_a_poll_says_whom_it_delayed(ask):
     trace = Trace().poll(0, 30, 1).wake(5, 2).wake(20, 3).wake(31, 4).wake(6, 5)
     trace.poll(30, 30.5, 2).poll(30.5, 31, 3).poll(32, 33, 4).poll(7, 8, 5, worker=1)
     assert ask(trace, "explain")["delayed"] == {
-        "tasks": 2, "total_ns": 35 * MS, "max_ns": 25 * MS,
+        "tasks": 2, "total_ns": 35 * MS, "max_ns": 25 * MS, "woken_after": 1,
         "worst": {"task": 2, "location": "a.c:1"}}
 
 

@@ -66,9 +66,9 @@ static void print_split(const struct explanation *answer)
 	bool compared = answer->kind_count > 1;
 
 	split_permille(&answer->split, permille);
-	printf("\n  %-22s %9s %7s  %-*s", "", "time", "share", compared ? BAR_COLUMNS : 0, "");
+	printf("\n  %-22s %9s %7s", "", "time", "share");
 	if (compared)
-		printf("  median of %s",
+		printf("  %*s  median of %s", BAR_COLUMNS, "",
 		       text_plural(answer->kind_count, kind_names[answer->subject.kind]).s);
 	putchar('\n');
 	for (enum split_part part = 0; part < SPLIT_COUNT; part++) {
@@ -201,6 +201,7 @@ static json_t *victims_json(const struct victims *victims)
 	return JSON_OBJECT({"tasks", json_u64(victims->count)},
 			   {"total_ns", json_u64(victims->total_ns)},
 			   {"max_ns", json_u64(victims->worst_ns)},
+			   {"woken_after", json_u64(victims->woken_after)},
 			   {"worst", task_json(victims->task, victims->location)});
 }
 
