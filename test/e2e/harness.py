@@ -10,7 +10,7 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("XTC_TEST_BUILD", SOURCE / "build"))
 SHARED = Path(os.environ.get("XTC_TEST_SHARED", SOURCE.parent / "shared"))
-XTC_TAIL = BUILD / "tools" / "cli" / "xtc-tail"
+XTC_TAIL = Path(os.environ.get("XTC_TEST_COMMAND", BUILD / "tools" / "cli" / "xtc-tail"))
 
 
 def clean_env(**extra):

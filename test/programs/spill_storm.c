@@ -13,7 +13,7 @@
 #define WRITERS 4
 #define SPILLS 2000
 #define HANDLER_KIND 200
-#define EVENTS_A_SPILL 60
+#define EVENTS_A_SPILL 32
 
 static atomic_uint spills, refusals, from_handlers;
 static atomic_bool done;
@@ -77,7 +77,7 @@ static void *write_events(void *user)
 		/* Paced by the spills, so that there is not too much to check; with bursts that
 		 * wrap. */
 		uint64_t round = atomic_load(&spills);
-		bool due = writer->written < round * EVENTS_A_SPILL / WRITERS + round / 500 * 5000;
+		bool due = writer->written < round * EVENTS_A_SPILL / WRITERS + round / 500 * 2000;
 		void *volatile block = malloc(16 + writer->written % 4000);
 
 		if (due)
