@@ -41,6 +41,8 @@ const char *setup_why_empty(struct trace *trace)
 	VEC_FOR (process, trace_inputs(trace)->processes) {
 		const char *ever = trace_metadata(*process, "xtc.sources_ever");
 		const char *now = trace_metadata(*process, "xtc.sources");
+		if ((*process)->truncated && (!ever || strstr(ever, "sched")))
+			return "a file is cut short or corrupt before its first scheduler event";
 		if (!ever)
 			continue;
 		if (!ever[0])

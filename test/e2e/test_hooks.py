@@ -182,6 +182,13 @@ def test_a_recorder_that_was_never_on_is_called_empty(tmp_path):
     assert "empty" in done.stdout + done.stderr and "XTC_TAIL_ENABLE" in done.stdout + done.stderr
 
 
+def test_a_segment_cut_before_its_first_poll_is_not_blamed_on_the_program(tmp_path):
+    segment, = record("nested_polls", tmp_path).segments()
+    whole = segment.read_bytes()
+    segment.write_bytes(whole[:whole.index(b"XtcRingEvent")])
+    assert "The trace is empty: a file is cut short" in xtc_tail("analyze", segment).stdout
+
+
 def test_worker_ids_skip_dial9s_own_and_exiting_workers_park(tmp_path):
     trace = record("three_hundred_workers", tmp_path)
     ids = [*range(254), *range(256, 302)]
