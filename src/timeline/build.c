@@ -119,7 +119,7 @@ static void set_level(struct timeline *self, const char *name, uint64_t time_ns,
 		return;
 	if (last && last->start_ns == time_ns) {
 		last->value = mark.value;
-	} else if (count > 1 && time_ns - last[-1].start_ns < LEVEL_GRAIN_NS) {
+	} else if (last && count > 1 && time_ns - last[-1].start_ns < LEVEL_GRAIN_NS) {
 		last[-1].value = fmax(last[-1].value, last->value);
 		*last = mark;
 	} else {
@@ -142,17 +142,28 @@ static void on_delay(void *timeline, const struct trace_delay *delay)
 	(VEC_AT(self->builder->lanes, delay->poll->worker->index))->wake = wake;
 }
 
+static void set_local_queue(struct timeline *self, const struct trace_worker *worker,
+			    uint64_t time_ns, uint64_t depth)
+{
+	struct timeline_builder *builder = self->builder;
+	struct lane_state *lane = VEC_AT(builder->lanes, worker->index);
+
+	if (depth == lane->local_queue)
+		return;
+	builder->queued += depth - lane->local_queue;
+	lane->local_queue = depth;
+	set_level(self, builder->local_queues, time_ns, builder->queued);
+}
+
 static void on_poll_begin(void *timeline, const struct trace_poll *poll)
 {
-	struct timeline *self = timeline;
-	struct timeline_builder *builder = self->builder;
-	struct lane_state *lane = VEC_AT(builder->lanes, poll->worker->index);
+	set_local_queue(timeline, poll->worker, poll->start_ns, poll->local_queue);
+}
 
-	if (poll->local_queue == lane->local_queue)
-		return;
-	builder->queued += poll->local_queue - lane->local_queue;
-	lane->local_queue = poll->local_queue;
-	set_level(self, builder->local_queues, poll->start_ns, builder->queued);
+/* A worker parks when it has nothing queued. */
+static void on_active(void *timeline, const struct trace_period *period)
+{
+	set_local_queue(timeline, period->worker, period->end_ns, 0);
 }
 
 static void on_poll(void *timeline, const struct trace_poll *poll)
@@ -402,6 +413,7 @@ void timeline_observe(struct timeline *self, struct trace *trace)
 		 .poll_begin = on_poll_begin,
 		 .poll = on_poll,
 		 .parked = on_parked,
+		 .active = on_active,
 		 .delay = on_delay,
 		 .spawn = on_spawn,
 		 .task_end = on_task_end,

@@ -24,7 +24,7 @@ static bool summarize(struct track *track)
 	const struct mark *marks = track->marks.items;
 
 	track->blocks.count = track->worst = 0;
-	for (size_t i = 0; i < track->marks.count; i++) {
+	for (size_t i = 0; marks && i < track->marks.count; i++) {
 		double heft = weight(track, &marks[i]);
 		if (i && marks[i].start_ns < marks[i - 1].start_ns)
 			return false;

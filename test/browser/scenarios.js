@@ -161,7 +161,7 @@ async function flamegraph(page, { plain, diff }) {
   assert.equal(await page.locator(".frame.matched").count(), 2);
   await page.locator(".frame.matched").first().click();
   await press(page, "Callers and callees");
-  assert.deepEqual(await page.locator(".flame-graph").first().locator(".frame").allTextContents(), ["copy", "checksum", "parse", "handle", "handle", "main", "main"]);
+  assert.deepEqual(await page.locator(".flame-graph").first().locator(".frame").allTextContents(), ["copy", "checksum", "handle", "main", "parse", "handle", "main"]);
   await press(page, "Leaves first");
   assert.equal(await widthOf("copy"), 50);
   await press(page, "Off CPU");

@@ -122,6 +122,17 @@ static void print_result(const struct report_command *command)
 	putchar('\n');
 }
 
+static void warn_of_missing_lines(const struct flags *flags)
+{
+	VEC_FOR (flag, flags->findings)
+		if (flag->stack && !flag->file && flag->severity != SEVERITY_INFO) {
+			cli_warn(
+				"a finding has no source line; 'xtc-tail symbolize' adds them to a "
+				"trace, from the binaries");
+			return;
+		}
+}
+
 static bool write_report(struct report_command *command)
 {
 	struct report *report = &command->report;
@@ -130,6 +141,7 @@ static bool write_report(struct report_command *command)
 	if (!reading_run(&command->reading))
 		return false;
 	report_finish(report);
+	warn_of_missing_lines(&report->findings.flags);
 	if (!notes_add(&command->notes, &report->findings.flags))
 		return false;
 	report_choose_moments(report);

@@ -5,11 +5,18 @@ import { callersAndCallees, treeOf } from "./profile.js";
 /**
  * @typedef {import("./profile.js").Branch} Branch
  * @typedef {import("./profile.js").Profile} Profile
+ * @typedef {{x: number, width: number, depth: number}} Spot
  */
 
 const FRAME_PX = 19;
 const LEAST_SHARE = 0.002; // of the width
-const TRUNK_KEPT = 4; // of the frames above the first fork
+const LEAST_NAMED = 0.012;
+const RUN_KEPT = 4; // of the frames above a fork
+
+/** @param {Spot} spot */
+function placement({ x, width, depth }) {
+  return `left: ${100 * x}%; width: ${100 * width}%; top: ${depth * FRAME_PX}px`;
+}
 
 /** @param {string} name */
 function shadeOf(name) {
@@ -105,67 +112,84 @@ export class Flame {
   /**
    * @param {number} graph
    * @param {Branch} branch
-   * @param {{x: number, width: number, depth: number}} at
+   * @param {Spot} spot
    */
-  frame(graph, branch, { x, width, depth }) {
+  frame(graph, branch, spot) {
+    const { width } = spot;
     const wanted = this.search.value.toLowerCase();
     const matched = wanted && branch.parent && branch.call.name.toLowerCase().includes(wanted);
-    return button(width > 0.012 && branch.call.name, () => {
+    return button(width > LEAST_NAMED && branch.call.name, () => {
       this.zooms[graph] = branch;
       this.draw();
       /** @type {HTMLElement | null} */ (this.graphs.children[graph].querySelector(".zoomed"))?.focus({ preventScroll: true });
     }, {
       class: `frame${matched ? " matched" : ""}${branch === this.zooms[graph] ? " zoomed" : ""}`,
-      style: `left: ${100 * x}%; width: ${100 * width}%; top: ${depth * FRAME_PX}px; ${matched ? "" : this.look(branch)}`,
-      "aria-label": width <= 0.012 && branch.call.name,
+      style: `${placement(spot)}; ${matched ? "" : this.look(branch)}`,
+      "aria-label": width <= LEAST_NAMED && branch.call.name,
       tabindex: width <= 0.05 && "-1",
       mousemove: (event) => showTooltip(event, this.tip(branch)),
     });
   }
 
   /**
-   * The frames that take the whole width: down to the zoomed one, and on to the first fork.
-   * @param {number} graph
+   * A frame and the callees that are as wide, down to the next fork or leaf.
+   * @param {Branch} first
    */
-  trunk(graph) {
-    const trunk = [this.zooms[graph]];
-    while (trunk[0].parent) trunk.unshift(trunk[0].parent);
-    const zoomed = trunk.length - 1;
-    for (let last = trunk[zoomed]; last.children.size === 1;) {
+  straightRun(first) {
+    const run = [first];
+    for (let last = first; last.children.size === 1;) {
       const [child] = last.children.values();
       if (this.breadth(child) < this.breadth(last) * 0.9999) break;
-      trunk.push((last = child));
+      run.push((last = child));
     }
-    // A lone stack is all trunk, and the end of the program's part is what matters.
-    const kept = (trunk[trunk.length - 1].children.size ? 1 : 2) * TRUNK_KEPT + trunk.filter(({ call }) => call.kernel).length;
-    const foldable = !this.unfolded && !this.inverted && this.focus === null && !this.search.value;
-    const hidden = Math.min(trunk.length - 1 - kept, zoomed ? zoomed - 2 : Infinity);
-    return { trunk, hidden: foldable && hidden > 2 ? hidden : 0 };
+    return run;
+  }
+
+  /**
+   * The middle of a long run says little, and becomes its length. The end of the program's part
+   * stays, as does the zoomed frame.
+   * @param {Branch[]} run
+   * @param {Branch} zoom
+   * @returns {(Branch | number)[]}
+   */
+  fold(run, zoom) {
+    const zoomed = run.indexOf(zoom);
+    const kept = (run[run.length - 1].children.size ? 1 : 2) * RUN_KEPT + run.filter(({ call }) => call.kernel).length;
+    const hidden = Math.min(run.length - 1 - kept, zoomed > 0 ? zoomed - 2 : Infinity);
+    const whole = this.unfolded || this.inverted || this.focus !== null || this.search.value || hidden < 3;
+    return whole ? run : [run[0], hidden, ...run.slice(hidden + 1)];
+  }
+
+  /**
+   * @param {number} hidden
+   * @param {Spot} spot
+   */
+  foldedFrame(hidden, spot) {
+    return button(spot.width > LEAST_NAMED && `${hidden} more frames`, () => {
+      this.unfolded = true;
+      this.draw();
+    }, { class: "frame folded", style: placement(spot), title: "Show every frame" });
   }
 
   /** @param {number} graph */
   graph(graph) {
-    const { trunk, hidden } = this.trunk(graph);
-    const shown = trunk.filter((_, depth) => !depth || depth > hidden);
-    const frames = shown.map((branch, depth) => this.frame(graph, branch, { x: 0, width: 1, depth: depth + (hidden && depth ? 1 : 0) }));
-    if (hidden) {
-      frames.push(button(`${hidden} more callers`, () => {
-        this.unfolded = true;
-        this.draw();
-      }, { class: "frame folded", style: `left: 0; width: 100%; top: ${FRAME_PX}px` }));
-    }
-    const last = trunk[trunk.length - 1];
-    const pending = [{ branch: last, x: 0, depth: frames.length }];
-    let rows = frames.length;
-    for (const next of pending) {
-      let { x } = next;
-      for (const child of [...next.branch.children.values()].sort((a, b) => this.breadth(b) - this.breadth(a) || a.call.name.localeCompare(b.call.name))) {
-        const width = this.breadth(child) / this.breadth(last);
+    const zoom = this.zooms[graph];
+    const trunk = this.straightRun(zoom);
+    while (trunk[0].parent) trunk.unshift(trunk[0].parent);
+    const pending = [{ run: trunk, x: 0, width: 1, depth: 0 }];
+    const frames = [];
+    let rows = 0;
+    for (const { run, ...spot } of pending) {
+      for (const each of this.fold(run, zoom)) {
+        frames.push(typeof each === "number" ? this.foldedFrame(each, spot) : this.frame(graph, each, spot));
+        rows = Math.max(rows, ++spot.depth);
+      }
+      const children = [...run[run.length - 1].children.values()];
+      for (const child of children.sort((a, b) => this.breadth(b) - this.breadth(a) || a.call.name.localeCompare(b.call.name))) {
+        const width = this.breadth(child) / this.breadth(zoom);
         if (!(width >= LEAST_SHARE)) break;
-        frames.push(this.frame(graph, child, { x, width, depth: next.depth }));
-        pending.push({ branch: child, x, depth: next.depth + 1 });
-        rows = Math.max(rows, next.depth + 1);
-        x += width;
+        pending.push({ ...spot, run: this.straightRun(child), width });
+        spot.x += width;
       }
     }
     return h("div", {}, this.focus !== null && h("h4", {}, graph ? "What it calls" : "What calls it"),

@@ -58,7 +58,7 @@ function traceLine(trace) {
  */
 function listingView({ parts, problems, pending }, wanted) {
   const traces = joinParts(parts).filter((trace) => `${trace.service} ${trace.host} ${trace.pid} ${trace.id}`.toLowerCase().includes(wanted));
-  const services = [...new Set(traces.map(({ service }) => service))].sort();
+  const services = [...new Set(traces.map(({ service }) => service))].sort((a, b) => Number(!a) - Number(!b) || a.localeCompare(b));
   return [
     pending > 0 && h("p", "muted", `Reading ${plural(pending, "more file")}…`),
     !traces.length && !pending && h("p", "notice", parts.length ? "No trace matches." : "No traces yet. They appear here as they are written."),

@@ -69,7 +69,7 @@ export class Minimap {
     const each = scale.width / this.busy.length;
     this.view = view;
     this.busy.forEach((busy, at) => {
-      const tall = Math.ceil(((height - 12) * busy) / most);
+      const tall = Math.ceil((height - 12) * Math.sqrt(busy / most));
       const [x, wide] = [Math.floor(at * each), Math.ceil(each)];
       painter.use("poll1").fillRect(x, height - tall, wide, tall);
       if (this.worst[at] >= POLL_STEPS[2]) painter.use(pollInk(this.worst[at])).fillRect(x, height - tall - 2, Math.max(2, wide), 5);

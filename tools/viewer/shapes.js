@@ -12,11 +12,14 @@ import { FLAG } from "./model.js";
  */
 
 /** Colours from the style sheet, in the order of painting: what is worse lies on top. */
-export const INKS = /** @type {const} */ (["park", "life", "level", "spike", "level-top", "span", "io", "event", "sample",
+export const INKS = /** @type {const} */ (["park", "life", "level", "level-top", "span", "io", "event", "sample",
   "idle", "wait", "preempted", "queued", "kernel", "poll0", "poll1", "poll2", "poll3", "poll4", "poll5", "gap"]);
 
 /** Where the colour of a poll changes. */
 export const POLL_STEPS = [1e4, 1e5, 1e6, 1e7, 5e7];
+
+const POLLS_TOP = 11;
+const POLLS_HEIGHT = 24;
 
 /** @param {number} ns */
 export function pollInk(ns) {
@@ -133,8 +136,8 @@ class Boxes {
     for (const mark of marks) {
       /** @type {(level: number, from: number, until: number) => Box} */
       const step = (level, from, until) => {
-        const top = this.add(mark, "level-top", yOf(level), 1, from, until);
-        return this.add(mark, top.w > 2 ? "level" : "spike", Math.min(yOf(level), yOf(0)), Math.abs(yOf(0) - yOf(level)), from, until);
+        this.add(mark, "level-top", yOf(level), 1, from, until);
+        return this.add(mark, "level", Math.min(yOf(level), yOf(0)), Math.abs(yOf(0) - yOf(level)), from, until);
       };
       const box = step(mark.value, mark.from, mark.start + mark.length);
       if (mark.count > 1) step(mark.total, mark.start + mark.length, mark.until);
@@ -154,9 +157,9 @@ function addMark(boxes, row, mark) {
   switch (mark.track.kind) {
     case "polls":
       if (type === "task" && mark.value) boxes.add(mark, "queued", 13, 10, mark.start - mark.value, mark.start);
-      return boxes.addPoll(mark, lane ? 11 : 7, lane ? 24 : 22);
-    case "parks": return boxes.add(mark, "park", 11, 24);
-    case "kernel": return boxes.add(mark, "kernel", 11, 24);
+      return boxes.addPoll(mark, lane ? POLLS_TOP : 7, lane ? POLLS_HEIGHT : 22);
+    case "parks": return boxes.add(mark, "park", POLLS_TOP, POLLS_HEIGHT);
+    case "kernel": return boxes.add(mark, "kernel", POLLS_TOP, POLLS_HEIGHT);
     case "samples": return boxes.add(mark, "sample", lane ? 4 : 3, lane ? 5 : 8, mark.from, mark.until, 2);
     case "waits": return boxes.addWait(mark, lane ? 37 : 13, 5);
     case "lives": return boxes.add(mark, "life", 17, 2);
@@ -197,8 +200,10 @@ export function markAt(boxes, x, y) {
     const { kind } = box.mark.track;
     const missX = Math.max(box.x - x, x - box.x - box.w, 0);
     const missY = kind === "series" ? 0 : Math.max(box.y - y, y - box.y - box.h, 0);
-    if (missX > 3 || missY > (kind === "polls" && y > 10 && y < 36 ? 24 : 2)) continue;
-    const score = (box.w > 6 && !missX && kind === "polls" ? 9 : 0) + INKS.indexOf(box.ink) - missX / 2 - missY / 20;
+    if (missX > 3 || (missY > 2 && kind !== "polls")) continue;
+    // Above and below the polls lie the samples and waits, which come first there.
+    const bonus = kind !== "polls" ? 0 : y < POLLS_TOP - 1 || y > POLLS_TOP + POLLS_HEIGHT + 1 ? -20 : box.w > 6 && !missX ? 9 : 0;
+    const score = bonus + INKS.indexOf(box.ink) - missX / 2 - missY / 20;
     if (score > best) [best, found] = [score, box.mark];
   }
   return found;

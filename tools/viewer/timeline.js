@@ -175,6 +175,7 @@ export class Timeline {
     Object.assign(this, changes);
     if ([this.process, this.task, this.worker].join() !== before) {
       this.held.ofTask = new Map();
+      hideTooltip();
       this.arrange();
     }
     this.wanted = true;
@@ -240,18 +241,19 @@ export class Timeline {
     const ticks = ticksOf(painter.scale, this.wall ? processes[this.process] : null);
     for (const each of [axis, painter]) {
       if (this.highlight) each.shade(this.highlight, "highlight");
+      if (this.region) each.shade(this.region, "selection");
       each.grid(ticks, each === axis ? 6 : 0);
     }
     axis.axis(ticks);
     for (const { row, top } of this.visibleRows()) {
       const y = top - this.scroller.scrollTop;
-      const emphasis = { mark: this.mark, task: this.mark || row.process !== this.process ? null : this.task, found: this.held.found };
+      const emphasis = { mark: this.mark, task: this.mark || this.highlight || row.process !== this.process ? null : this.task, found: this.held.found };
       if (!row.tracks.length) painter.use("heading").fillRect(0, y, painter.scale.width, row.height);
       else if (row.type === "task") painter.row(row, y, this.held.ofTask, processes[row.process], { mark: this.mark });
       else painter.row(row, y, this.held.marks, processes[row.process], emphasis);
     }
     this.paintWakes(painter);
-    for (const each of [axis, painter]) if (this.region) each.shade(this.region, "selection");
+    for (const x of this.region ? [this.region.from, this.region.until] : []) painter.shade({ from: x, until: x }, "accent");
     this.minimap.paint(this.view);
     fill(this.extent, `${duration(this.view.until - this.view.from)} in view`);
     const pixelNs = (this.view.until - this.view.from) / painter.scale.width;

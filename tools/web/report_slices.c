@@ -79,7 +79,7 @@ bool report_write_slices(struct report *report, struct reading *reading, const c
 {
 	const char *directory = intern_format(trace_strings(reading->trace), "%s/slices", folder);
 	struct output *outputs = mem_zeroed(REPORT_MOMENTS, sizeof(*outputs));
-	struct slice slices[REPORT_MOMENTS];
+	struct slice *slices = mem_zeroed(REPORT_MOMENTS, sizeof(*slices));
 	struct slicer slicer = {slices};
 	uint64_t room_bytes = REPORT_SLICES_BYTES;
 	bool done = mkdir(directory, 0777) == 0 || errno == EEXIST;
@@ -110,6 +110,7 @@ bool report_write_slices(struct report *report, struct reading *reading, const c
 		else
 			done &= !wanted;
 	}
+	free(slices);
 	free(outputs);
 	rmdir(directory); /* if it is empty */
 	return done;
