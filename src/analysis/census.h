@@ -11,7 +11,7 @@ struct census_row {
 };
 
 struct census {
-	const struct filter *filter; /* may be set beforehand */
+	struct filter *filter; /* may be set beforehand */
 
 	uint64_t events;
 	uint64_t activity; /* those that do more than describe the recording */

@@ -6,6 +6,7 @@ static void on_process(void *self, const struct trace_process *process)
 {
 	struct filter *filter = self;
 
+	filter_free(filter);
 	filter->from_ns = 0;
 	filter->to_ns = UINT64_MAX;
 	if ((filter->from.given && !trace_time_ns(process, filter->from, &filter->from_ns)) ||
@@ -52,14 +53,36 @@ bool filter_name_fits(const char *name, const char *wanted)
 	return strcasestr(name, wanted) || fnmatch(wanted, name, FNM_CASEFOLD) == 0;
 }
 
-bool filter_passes_event(const struct filter *filter, const struct trace_event *event)
+/* A span has its fields on its first enter alone, so the rest of it is known by its id. */
+static bool has_field(struct filter *filter, const struct trace_event *event)
 {
+	enum event_kind kind = event->type->kind;
+	bool matches = event_matches(event, &filter->field);
+
+	if (kind != EVENT_SPAN_ENTER && kind != EVENT_SPAN_EXIT && kind != EVENT_SPAN_CLOSE)
+		return matches;
+
+	uint64_t id = event_number(event, SLOT_SPAN);
+	bool *known = matches ? MAP_GET(&filter->spans, id, bool) : map_find(&filter->spans, id);
+	if (known && kind == EVENT_SPAN_CLOSE)
+		map_remove(&filter->spans, known);
+	return known != NULL;
+}
+
+bool filter_passes_event(struct filter *filter, const struct trace_event *event)
+{
+	if (filter->field.name && !has_field(filter, event))
+		return false;
 	if ((filter->from.given || filter->to.given) &&
 	    !event_time_is_monotonic(event->type->kind, event->time_ns))
 		return false;
 	return in_window(filter, event->time_ns) &&
 	       (!filter->by_worker || event_owning_worker(event) == filter->worker) &&
 	       (!filter->by_task || concerns_task(event, filter->task)) &&
-	       (!filter->name || filter_name_fits(event->type->name, filter->name)) &&
-	       (!filter->field.name || event_matches(event, &filter->field));
+	       (!filter->name || filter_name_fits(event->type->name, filter->name));
+}
+
+void filter_free(struct filter *filter)
+{
+	map_free(&filter->spans);
 }

@@ -16,13 +16,16 @@ struct filter {
 
 	/* Private. */
 	uint64_t from_ns, to_ns;
+	struct map spans; /* the ids of the open ones that have `field` */
 };
 
 /* Call it before the observers that use the filter are added. */
 void filter_observe(struct filter *filter, struct trace *trace);
 bool filter_passes(const struct filter *filter, uint64_t time_ns, uint64_t worker, uint64_t task);
-/* A task also matches as the waker or the receiver. */
-bool filter_passes_event(const struct filter *filter, const struct trace_event *event);
+/* A task also matches as the waker or the receiver, and a field matches all of its span. */
+bool filter_passes_event(struct filter *filter, const struct trace_event *event);
+/* Needed only after filter_passes_event(). */
+void filter_free(struct filter *filter);
 /* Whether `wanted` is part of `name`, in any case, or matches all of it as a pattern. */
 bool filter_name_fits(const char *name, const char *wanted);
 

@@ -195,8 +195,8 @@ static const struct {
 	const char *fix;
 } checks[] = {
 	{"empty-trace", SEVERITY_CRITICAL, empty_trace,
-	 "Run a program that calls the hooks with XTC_TAIL_ENABLE=1, or any other under "
-	 "'xtc-tail record'."},
+	 "Unless a file is damaged, record again: with XTC_TAIL_ENABLE=1 for a program that calls "
+	 "the hooks, or any other under 'xtc-tail record'."},
 	{"missing-frame-pointers", SEVERITY_CRITICAL, missing_frame_pointers,
 	 "dial9's sampler needs a build with frame pointers."},
 	{"no-workers", SEVERITY_WARNING, no_workers,

@@ -101,6 +101,8 @@ def test_spans_nest_and_follow_their_task_across_polls_and_threads(tmp_path):
     assert request["dial9.tokio.task_id"] == events[6]["fields"]["dial9.tokio.task_id"] == 1
     assert {span["name"]: span["count"] for span in trace.analysis()["spans"]} == {
         "request": 1, "query": 1, "unrelated": 1}
+    found = xtc_tail("events", trace.path, "--field", "request_id=r-17").stdout
+    assert re.findall(r"Span(Enter|Exit|Close)", found) == 2 * ["Enter", "Exit"] + ["Close"]
 
 
 def test_a_span_that_ends_on_another_thread_is_one_span(tmp_path):

@@ -34,7 +34,7 @@ static void list_event(void *self, const struct trace_event *event)
 	const uint64_t symbols =
 		EVENT_BIT(EVENT_SYMBOL) | EVENT_BIT(EVENT_CALLFRAME) | EVENT_BIT(EVENT_MAPPING);
 	struct events *events = self;
-	const struct filter *filter = &events->filter;
+	struct filter *filter = &events->filter;
 
 	if (!filter_passes_event(filter, event))
 		return;
@@ -179,6 +179,7 @@ static int run(int argc, char **argv)
 	bool read = (events.summary        ? summarize
 		     : events.wake_latency ? report_latency
 					   : list)(&events);
+	filter_free(&events.filter);
 	trace_close(events.reading.trace);
 	return read ? CLI_OK : CLI_ERROR;
 }
