@@ -84,9 +84,8 @@ static void date(struct inquiry *q, uint64_t since_ns)
 	strand->since_ns = since_ns;
 	strand->age_ns = age_of(q, since_ns);
 	strand->loop_silent_ns = 0;
-	if (q->uring && q->uring->waiting && !is(q->uring->thread, "gone")) {
-		strand->loop_polling = STRAND_YES;
-	} else if (!q->uring && q->progress.idle_ns > q->progress.active_ns) {
+	if (q->uring ? q->uring->waiting && !is(q->uring->thread, "gone")
+		     : q->progress.idle_ns > q->progress.active_ns) {
 		strand->loop_polling = STRAND_YES;
 	} else if (last_ns) {
 		bool recent = age_of(q, last_ns) < trace_max(strand->age_ns / 2, NS_PER_MS);
@@ -336,6 +335,10 @@ static enum strand_verdict judge_runnable(struct inquiry *q, const struct trace_
 	strand->unreaped = STRAND_NO;
 	if (!is_overdue(q, task->since_ns))
 		return say(q, VERDICT_WAITING, "it is about to run");
+	if (age_of(q, q->evidence->backlog_until_ns) < BACKLOG_NS &&
+	    q->evidence->backlog_until_ns && q->evidence->backlog_from_ns <= task->since_ns &&
+	    q->progress.idle_ns <= task->since_ns)
+		return say(q, VERDICT_WAITING, "it is behind older tasks in a long run queue");
 	return stranded(q, STRAND_NOT_RUN, BASIS_OBSERVED,
 			is(task->stage, "woken") ? "it was woken, and has not run since"
 						 : "it is runnable, and has not been run");

@@ -4,6 +4,8 @@
 
 #include "strands.h"
 
+#define BACKLOG_NS (500 * NS_PER_MS)
+
 enum live_io_stage {
 	LIVE_QUEUED,
 	LIVE_SUBMITTED,
@@ -29,6 +31,8 @@ struct progress {
 struct strand_evidence {
 	uint64_t now_ns;       /* when the table was read */
 	uint64_t held_from_ns; /* the oldest scheduler event */
+	/* The last task to run after a long delay: when it was woken, and when it ran. */
+	uint64_t backlog_from_ns, backlog_until_ns;
 	uint64_t min_age_ns;
 	bool reconstructed; /* the table was inferred from a libxtc dump's events */
 	bool unfollowed;    /* an io_uring of the process was not traced */

@@ -28,7 +28,13 @@ static void advance(uint64_t *latest_ns, uint64_t ns)
 
 static void on_delay(void *self, const struct trace_delay *delay)
 {
-	advance(&progress_of(self, delay->poll->worker->id)->served_ns, delay->ready_ns);
+	struct strands *strands = self;
+
+	advance(&progress_of(strands, delay->poll->worker->id)->served_ns, delay->ready_ns);
+	if (delay->poll->start_ns - delay->ready_ns >= BACKLOG_NS) {
+		strands->evidence->backlog_from_ns = delay->ready_ns;
+		strands->evidence->backlog_until_ns = delay->poll->start_ns;
+	}
 }
 
 static void on_poll_begin(void *self, const struct trace_poll *poll)

@@ -4,12 +4,13 @@
 #include "record/lane.h"
 #include "record/urings.h"
 
-/* Leaves `now` for the caller to read. If this returns true, xt_leave() must follow. */
+/* `now` is stale until read_clock(). If this returns true, xt_leave() must follow. */
 XT_INLINE bool enter(struct xt_ring_call *call, const struct io_uring *ring)
 {
 	call->w = ring ? xt_idle_enter() : NULL;
 	if (!call->w)
 		return false;
+	call->now = call->w->clock.last_ns;
 	call->ring = (const struct xt_liburing *)ring;
 	call->uring = xt_uring_of(call->w, call->ring);
 	if (!call->uring)

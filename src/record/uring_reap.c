@@ -4,6 +4,7 @@
 #include "record/urings.h"
 
 #define REAP_WORDS 6
+#define PREFETCHED 64
 
 static _Atomic uint32_t *bucket_of(const struct xt_ring_call *call, uint64_t user_data)
 {
@@ -164,6 +165,10 @@ static void reap_until(const struct xt_ring_call *call, uint32_t end, unsigned f
 
 	if ((int32_t)(end - position) <= 0)
 		return;
+	/* The kernel has had the cache since they were last touched, so let the misses overlap. */
+	for (uint32_t at = position; at != end && at - position < PREFETCHED; at++)
+		__builtin_prefetch(
+			bucket_of(call, ring->cq.cqes[(at & (entries - 1)) << shift].user_data), 1);
 	xt_idle_end(call->w);
 	file_new(call);
 	sweep(call, xt_min(end - position, entries));

@@ -24,6 +24,7 @@ e2e_tests = [
   'spill_storm',
   'stacks',
   'symbols',
+  'strand_rules',
   'timeline',
   'pages',
   'report',

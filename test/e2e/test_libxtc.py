@@ -111,7 +111,7 @@ def test_a_park_whose_poll_began_before_the_dump_is_undecided(tmp_path):
 @pytest.mark.parametrize("command", [
     ["events"], ["flags"], ["rank", "--by", "location"], ["zoom", "5"], ["explain"],
     ["slice", "--start", "0", "--end", "9000000", "--relative", "-o", "out"],
-    ["export", "--format", "perfetto", "-o", "out"]])
+    ["export", "--format", "perfetto", "-o", "out"], ["report", "-o", "out"]])
 def test_every_command_reads_xtcl(command, tmp_path):
     done = xtc_tail(command[0], save(tmp_path, xtcl(history(()))), *command[1:], cwd=tmp_path)
     assert done.stdout or (tmp_path / "out").stat().st_size
