@@ -46,7 +46,11 @@ if with_bpf
       custom_target(
         input: bpf_linked,
         output: name + '.skel.h',
-        command: [bpftool, 'gen', 'skeleton', '@INPUT@', 'name', name + '_bpf'],
+        # Generated code is not ours to lint.
+        command: [
+          'sh', '-c', 'echo "/* NOLINTBEGIN */" && "$@" && echo "/* NOLINTEND */"', 'sh',
+          bpftool, 'gen', 'skeleton', '@INPUT@', 'name', name + '_bpf',
+        ],
         capture: true,
       ),
     ]
