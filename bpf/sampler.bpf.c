@@ -111,7 +111,7 @@ static __always_inline __u32 tid_of(struct task_struct *task)
 
 /* The loader runs this once, since in a PID namespace getpid() is not what the kernel goes by. */
 SEC("raw_tp")
-int identify(void *context)
+int identify(void)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	struct pid *pid = BPF_CORE_READ(task, thread_pid);
@@ -126,7 +126,7 @@ int identify(void *context)
 
 /* perf writes the sample only if this returns nonzero. */
 SEC("perf_event")
-int is_ours(void *context)
+int is_ours(void)
 {
 	return (int)(bpf_get_current_pid_tgid() >> 32) == process;
 }

@@ -163,7 +163,7 @@ if with_stacks and host_machine.cpu_family() in ['x86_64', 'aarch64']
   xtc_tail_sample = shared_library(
     'xtc_tail_sample',
     sample_sources,
-    include_directories: [src_inc, include_directories('sample')],
+    include_directories: [src_inc, include_directories('sample', is_system: true)],
     dependencies: sample_deps,
     link_args: ['-Wl,-z,nodelete', '-Wl,-z,now', '-Wl,--version-script=' + sample_script],
     link_depends: sample_script,

@@ -13,6 +13,12 @@
 #include "sample/absence.h"
 #include "sample/completions.h"
 #include "sample/self.h"
+
+/* The analyzer takes it that a function from a system header frees nothing. */
+#ifdef __clang_analyzer__
+#include <bpf/libbpf.h>
+#define bpf_object__destroy_skeleton free
+#endif
 #include "sampler.skel.h"
 
 static struct bpf {
@@ -186,7 +192,7 @@ void bpf_drain(void)
 {
 	if (bpf.programs)
 		completions_follow(bpf.programs->bss->process);
-	if (!bpf.produced)
+	if (!bpf.programs || !bpf.produced)
 		return;
 
 	/* The data is mapped twice over, so a record that wraps reads as one piece. */

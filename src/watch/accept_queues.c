@@ -23,9 +23,9 @@
 
 /* Every listener in the network namespace. */
 static struct listener {
+	uint64_t recorded_ns;
 	struct inet_diag_msg state;
 	uint32_t recorded_pending;
-	uint64_t recorded_ns;
 	bool present, placed, ours;
 } listeners[MOST_LISTENERS];
 static unsigned listener_count;
