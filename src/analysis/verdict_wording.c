@@ -21,7 +21,7 @@ static const char *where(struct trace *trace, const struct blame *blame, bool wi
 	if (entry && frame)
 		return SAY(trace, " in %s, called from %s", say_name(entry).s,
 			   say_name(frame->name).s);
-	if (blame->caller)
+	if (frame && blame->caller)
 		return SAY(trace, " in %s, called from %s", say_name(frame->name).s,
 			   say_name(blame->caller->name).s);
 	if (!entry && !frame && blame->stack) {
