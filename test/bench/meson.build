@@ -102,7 +102,8 @@ if is_variable('xtc_tail_sample')
   )
   benchmark(
     'sampling_memory',
-    find_program('python3'),
+    # The one that has pytest, which the harness imports.
+    find_program('/usr/bin/python3', 'python3'),
     args: files('sampling_memory.py'),
     depends: [xtc_tail_exe, xtc_tail_preload, xtc_tail_sample],
     env: test_env,
