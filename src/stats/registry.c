@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "record/process.h"
@@ -18,6 +18,14 @@
 
 /* Where `cpu_id` is in the kernel's struct rseq. */
 #define RSEQ_CPU_ID 4
+
+#define LEAST_SLAB_BYTES (256U << 10)
+
+/* The head of a mapping that blocks are cut from. */
+struct slab {
+	_Alignas(XT_SHARD_ALIGN) size_t bytes;
+	size_t used;
+};
 
 static _Atomic uint64_t last_id;
 static _Atomic int64_t cpu_at;
@@ -66,16 +74,50 @@ static uint32_t shards_for(xtc_metric_kind_t kind)
 	return kind == XTC_METRIC_GAUGE ? 1 : cpus;
 }
 
-static struct xt_metric *append_block(struct xt_metric *last, xtc_metric_kind_t kind)
+static struct slab *map_slab(size_t least_bytes)
 {
-	uint32_t shards = shards_for(kind);
-	/* Not aligned_alloc(), which would need a memset that commits every CPU's shard. */
-	char *memory = calloc(1, xt_metric_bytes(kind, shards) + XT_SHARD_ALIGN);
+	size_t page = (size_t)getpagesize();
+	size_t bytes = (xt_max(least_bytes, LEAST_SLAB_BYTES) + page - 1) / page * page;
+	char *memory = xt_sys_map(bytes + 2 * page);
 
 	if (!memory)
 		return NULL;
+	/* A large buffer's own mapping may lie on either side. */
+	mprotect(memory, page, PROT_NONE);
+	mprotect(memory + page + bytes, page, PROT_NONE);
 
-	struct xt_metric *metric = (void *)(memory + -(uintptr_t)memory % XT_SHARD_ALIGN);
+	struct slab *slab = (void *)(memory + page);
+	*slab = (struct slab){bytes, sizeof(*slab)};
+	return slab;
+}
+
+/*
+ * Zeros, committed on use. Not from malloc(): a crash's spill walks the blocks, and the overrun
+ * that caused the crash would have gone through them.
+ */
+static struct xt_metric *cut_block(size_t bytes)
+{
+	static struct slab *_Atomic current;
+	struct slab *slab = xt_load(current);
+
+	if (!slab || bytes > slab->bytes - slab->used) {
+		if (!(slab = map_slab(sizeof(*slab) + 8 * bytes)))
+			return NULL;
+		/* Release: another thread may fork at any moment, and its child goes on from here.
+		 */
+		xt_release(current, slab);
+	}
+	slab->used += bytes;
+	return (void *)((char *)slab + slab->used - bytes);
+}
+
+static struct xt_metric *append_block(struct xt_metric *last, xtc_metric_kind_t kind)
+{
+	uint32_t shards = shards_for(kind);
+	struct xt_metric *metric = cut_block(xt_metric_bytes(kind, shards));
+
+	if (!metric)
+		return NULL;
 	metric->cpu_at = xt_load(cpu_at);
 	metric->mask = shards - 1;
 	metric->kind = kind;

@@ -105,6 +105,14 @@ def test_a_spill_from_a_handler_on_a_small_stack_has_them(tmp_path):
     assert found["xtc_tail_poll_ns"]["count"] == 10
 
 
+@pytest.mark.parametrize("scenario, number", [("crash", signal.SIGSEGV),
+                                              ("overrun", signal.SIGABRT)])
+def test_the_crash_spill_has_them_whatever_became_of_the_heap(tmp_path, scenario, number):
+    run(SCENARIOS, scenario, env={"XTC_TAIL_ENABLE": 1, "XTC_TAIL_DIR": tmp_path}, status=-number)
+    assert xtc_tail_json("analyze", tmp_path)["polls"]["count"] == 10
+    assert_filled(metrics(tmp_path))
+
+
 def test_the_exit_spill_has_those_just_destroyed(tmp_path):
     run(SCENARIOS, "tidy", env={"XTC_TAIL_ENABLE": 1, "XTC_TAIL_DIR": tmp_path})
     assert_filled(metrics(tmp_path))

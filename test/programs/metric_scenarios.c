@@ -13,6 +13,7 @@
 #include "xtc_tail.h"
 
 #define SMALL_STACK_BYTES 16384
+#define OVERRUN_BYTES 65536
 
 static xtc_counter_t *requests;
 static xtc_gauge_t *depth;
@@ -141,6 +142,27 @@ static void scrape_and_die(void)
 	raise(SIGKILL);
 }
 
+static void crash(void)
+{
+	fill();
+	must(xtc_metrics_add_tracer());
+	poll_tasks(10);
+	raise(SIGSEGV);
+}
+
+/* What malloc() gives out after a buffer lies in the way of its overrun. */
+static void overrun(void)
+{
+	static char *volatile buffer;
+
+	buffer = malloc(OVERRUN_BYTES);
+	buffer = realloc(buffer, 1); /* NOLINT(bugprone-suspicious-realloc-usage) */
+	fill();
+	poll_tasks(10);
+	memset(buffer, 0x41, OVERRUN_BYTES);
+	abort();
+}
+
 static void localized(void)
 {
 	setlocale(LC_ALL, "");
@@ -188,6 +210,7 @@ int main(int argc, char **argv)
 		{"linger", linger}, {"scrape-and-die", scrape_and_die},
 		{"fork", forked},   {"tracer", tracer},
 		{"losses", losses}, {"localized", localized},
+		{"crash", crash},   {"overrun", overrun},
 	};
 
 	arguments = argv + 2;
