@@ -190,7 +190,8 @@ class Mock:
             request.answer(*(fault if isinstance(fault, tuple) else [fault]))
         elif request.command == "PUT":
             self.objects[key] = request.body
-            request.answer(200)
+            etag = hashlib.sha256(request.body).hexdigest()
+            request.answer(200, headers=[("ETag", f'"{etag}"')] if key.startswith("/b/") else [])
         elif "list-type" in query:
             request.answer(200, self.listing(query))
         elif "Range" in request.headers:

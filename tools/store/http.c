@@ -110,6 +110,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *self)
 	snprintf(copy, sizeof(copy), "%.*s", (int)(one * size), line);
 	if (strncasecmp(copy, name, strlen(name)) == 0)
 		sscanf(copy + strlen(name), " %63[a-z0-9-]", transfer->reply.bucket_region);
+	transfer->reply.has_etag |= strncasecmp(copy, "etag:", strlen("etag:")) == 0;
 	transfer->moved = true;
 	return size;
 }
@@ -279,6 +280,12 @@ static bool check(const struct http_transfer *transfer, struct failure *failure)
 			    strerror(transfer->local_error));
 	if (result == CURLE_OK || transfer->enough)
 		return true;
+	/* libcurl quotes a proxy's address that it cannot use, with the password. */
+	if (str_starts(transfer->error, "Unsupported proxy"))
+		return fail(
+			failure, FAILURE_SETUP,
+			"the proxy in https_proxy, http_proxy or all_proxy is malformed or of a "
+			"kind that libcurl lacks; expected http://[USER:PASSWORD@]HOST:PORT");
 	bool setup = result == CURLE_URL_MALFORMAT || result == CURLE_UNSUPPORTED_PROTOCOL ||
 		     result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE;
 	return fail(failure, setup ? FAILURE_SETUP : FAILURE_PASSING, "%s",

@@ -34,6 +34,7 @@ struct http_request {
 struct http_reply {
 	long status;
 	int body_fd; /* a file in memory, at its start; the caller closes it */
+	bool has_etag;
 	char bucket_region[64];
 };
 

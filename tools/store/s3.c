@@ -147,17 +147,23 @@ static void explain(const struct s3 *s3, const struct http_reply *reply, struct 
 		     failure->text, reply->bucket_region);
 }
 
+static bool finish(const struct s3 *s3, struct http_transfer *transfer, struct http_reply *reply,
+		   struct failure *failure)
+{
+	if (!http_finish(transfer, reply, failure))
+		return false;
+	if (reply->status / 100 == 2)
+		return true;
+	explain(s3, reply, failure);
+	close(reply->body_fd);
+	return false;
+}
+
 int s3_finish(struct s3 *s3, struct http_transfer *transfer, struct failure *failure)
 {
 	struct http_reply reply;
 
-	if (!http_finish(transfer, &reply, failure))
-		return -1;
-	if (reply.status / 100 == 2)
-		return reply.body_fd;
-	explain(s3, &reply, failure);
-	close(reply.body_fd);
-	return -1;
+	return finish(s3, transfer, &reply, failure) ? reply.body_fd : -1;
 }
 
 bool s3_put(struct s3 *s3, const char *key, int fd, uint64_t bytes, const char *headers,
@@ -167,18 +173,17 @@ bool s3_put(struct s3 *s3, const char *key, int fd, uint64_t bytes, const char *
 				       .put_fd = fd,
 				       .put_bytes = bytes,
 				       .max_body_bytes = MAX_ACKNOWLEDGEMENT_BYTES};
-	int body = s3_finish(s3, start(s3, key, "", request), failure);
+	struct http_reply reply;
 
-	if (body < 0)
+	if (!finish(s3, start(s3, key, "", request), &reply, failure))
 		return false;
-	/* A web page is from some other server, such as the store's console, and nothing was
-	 * stored. */
-	char head[256] = "";
-	bool page = read(body, head, sizeof(head) - 1) > 0 && strcasestr(head, "<html");
-	close(body);
-	return !page ||
-	       fail(failure, FAILURE_SETUP,
-		    "the endpoint answered with a web page, which S3 does not: check its port");
+	close(reply.body_fd);
+	/* Some other server, such as the store's console, may agree to anything and keep nothing.
+	 */
+	return reply.has_etag || fail(failure, FAILURE_SETUP,
+				      "HTTP %ld with no ETag, so the endpoint is not an S3 store: "
+				      "check its host and port",
+				      reply.status);
 }
 
 struct http_transfer *s3_start_get(struct s3 *s3, const char *key, uint64_t bytes, uint64_t size)
