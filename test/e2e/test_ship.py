@@ -5,10 +5,12 @@ import os
 import random
 import re
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -260,6 +262,33 @@ def test_a_writers_arena_is_salvaged_when_it_dies_and_not_before(tmp_path, spool
     assert polls(out) == 77 and names(shm) == names(spool) == []
 
 
+def test_a_salvage_that_cannot_be_written_is_not_tried_without_pause(tmp_path, spool, out):
+    with Shipper(spool, "--to", out, "--shm", tmp_path) as shipper:
+        resource.prlimit(shipper.process.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+        with hold(tmp_path) as writer:
+            writer.kill()
+        wait_for(lambda: "File too large" in shipper.log)
+        changes, end = set(), time.monotonic() + 1
+        while time.monotonic() < end:
+            changes.add(spool.stat().st_mtime_ns)
+            time.sleep(0.005)
+    assert len(changes) <= 7  # as it was, and a file made and removed at each of three tries
+
+
+def test_a_salvage_is_tried_again_once_delivery_has_made_room(tmp_path, spool, out):
+    prefix = ["unshare", "--user", "--map-root-user", "--mount"]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=64k", "none", spool]
+    if not shutil.which("unshare") or run(*prefix, *mount, status=None).returncode:
+        pytest.skip("needs mount namespaces")
+    with hold(tmp_path) as writer:
+        writer.kill()
+    filler = segment().string(0, bytes(61 << 10)).save(tmp_path / "a.d9")
+    commands = [mount, ["cp", filler, spool],
+                [XTC_TAIL, "ship", spool, "--to", out, "--once", "--shm", tmp_path]]
+    done = run(*prefix, "sh", "-c", " && ".join(shlex.join(map(str, argv)) for argv in commands))
+    assert "No space left" in done.stderr and polls(out) == 78
+
+
 def test_a_damaged_arena_is_set_aside(spool, out):
     (spool / "xtc-tail-1-1.arena").write_bytes(b"not an arena" * 9999)
     assert "set aside" in ship(spool, out).stderr
@@ -292,6 +321,15 @@ def test_another_user_in_the_writers_group_ships_and_salvages():
             assert expected in run(command, "ship", spool, "--to", out, "--once", "--shm", sticky,
                                    **sidecar).stdout
         assert polls(out) == 164 and [path.stat().st_size for path in sticky.iterdir()] == [0]
+
+        blank = sticky / "xtc-tail-1-1.arena"
+        blank.write_bytes(bytes(4096))
+        os.chown(blank, 60001, 60000)
+        blank.chmod(0o600)
+        argv = command, "ship", spool, "--to", out, "--once", "--shm", sticky
+        assert "XTC_TAIL_MODE=0660" in run(*argv, status=2, **sidecar).stderr
+        blank.chmod(0o660)
+        assert run(*argv, **sidecar).stderr == "" and blank.stat().st_size == 0
 
         run(spiller, spool, 1, 10, **writer)
         done = run(command, "ship", spool, "--to", out, "--once", status=2, **sidecar)

@@ -4,8 +4,10 @@ import base64
 import collections
 import os
 import shutil
+import signal
 import ssl
 import subprocess
+import threading
 
 import pytest
 
@@ -56,6 +58,7 @@ def test_the_pauses_grow_and_new_files_do_not_shorten_them(spool, mock):
         wait_for(lambda: spill(spool) and len(mock.requests) >= 4)
         times = [request["time"] for request in mock.requests]
         assert all(times[i + 1] - times[i] >= 0.1875 * 2**i for i in range(3))
+        mock.fault = lambda _: 403  # or it would use all of its grace
         assert "not delivered" in shipper.stop()
 
 
@@ -64,7 +67,9 @@ def test_the_pauses_grow_and_new_files_do_not_shorten_them(spool, mock):
     ((301, b"", [("Location", "/elsewhere"), ("x-amz-bucket-region", "eu-west-1")]),
      "set AWS_REGION=eu-west-1"),
     ((404, b"<Error><Code>NoSuchBucket</Code></Error>"), "NoSuchBucket"),
-    ((200, b"<!doctype html><html>Console</html>"), "a web page"),
+    ((200, b"<!doctype html><html>Console</html>"), "no ETag"),
+    ((200, b'{"status": "ok"}'), "no ETag"),
+    (204, "no ETag"),
 ])
 def test_a_refusal_is_named_and_is_no_acknowledgement(spool, mock, answer, message):
     originals = spill(spool, 2)
@@ -105,6 +110,45 @@ def test_sigterm_ends_an_upload_that_hangs(spool, mock):
     assert contents(spool) == originals
 
 
+def test_the_last_pass_tries_again_within_its_grace(spool, mock):
+    mock.plan(503, "reset")
+    with Shipper(spool, "--to", mock.url, "--grace", "1min") as shipper:
+        shipper.process.send_signal(signal.SIGSTOP)
+        originals = spill(spool, 2)
+        shipper.process.terminate()
+        shipper.process.send_signal(signal.SIGCONT)
+        assert shipper.process.wait(60) == 0
+    assert mock.segments() == originals
+
+
+def test_the_last_pass_ends_with_its_grace(spool, mock):
+    originals = spill(spool)
+    mock.fault = lambda _: 503
+    with Shipper(spool, "--to", mock.url, "--grace", "100ms") as shipper:
+        wait_for(lambda: mock.requests)
+        shipper.process.send_signal(signal.SIGSTOP)
+        before = len(mock.requests)
+        shipper.process.terminate()
+        shipper.process.send_signal(signal.SIGCONT)
+        assert shipper.process.wait(60) == 0 and "1 not delivered" in shipper.log
+    assert len(mock.requests) <= before + 2  # one under way, and one of the last pass
+    assert contents(spool) == originals
+
+
+def test_after_sigterm_the_last_incident_overtakes_a_backlog(spool, mock):
+    aged(spool, a="period", b="period", c="period")
+    stopped = threading.Event()
+    mock.fault = lambda _: stopped.wait(60) and None
+    with Shipper(spool, "--to", "s3://b", "--layout", "flat", "--grace", "1min",
+                 env=mock.env) as shipper:
+        wait_for(lambda: mock.requests)
+        aged(spool, z="crash")
+        shipper.process.terminate()
+        stopped.set()
+        assert shipper.process.wait(60) == 0
+    assert [request["key"][len("/b/")] for request in mock.requests] == list("azbc")
+
+
 def aged(spool, **reasons):
     """Segments of one size, the first the oldest."""
     for age, (name, reason) in enumerate(reasons.items()):
@@ -134,6 +178,7 @@ def test_the_budget_holds_through_an_outage_with_writers_restarting(spool, mock)
     with Shipper(spool, "--to", mock.url, "--budget", "40K") as shipper:
         for _ in range(20):
             run(SPILLER, spool, 2, 100)
+        mock.fault = lambda _: 403  # or it would use all of its grace
         assert "dropped" in shipper.stop()
     assert 0 < sum(map(len, contents(spool))) <= 40 << 10
 
@@ -187,6 +232,18 @@ def test_no_secret_reaches_the_log(tmp_path, spool, mock):
     http, s3 = (request["headers"] for request in mock.requests)
     assert http["Authorization"] == "Basic " + base64.b64encode(b"me:hunter2").decode()
     assert http["X-Api-Key"] == "hunter4" and s3["x-amz-security-token"] == "hunter5"
+
+
+@pytest.mark.parametrize("proxy", ["htp://me:hunter2@{}", "http://me:hunter2@{}x",
+                                   "http://me:" + "hunter2" * 50 + "@{}x"])
+def test_a_mistyped_proxy_is_named_without_its_password(spool, mock, proxy):
+    spill(spool)
+    env = {"http_proxy": proxy.format(mock.url.removeprefix("http://")), "no_proxy": "",
+           "NO_PROXY": ""}
+    for done in (ship(spool, mock, env=env, status=2),
+                 xtc_tail("analyze", "s3://b", env=mock.env | env, status=2)):
+        assert "https_proxy" in done.stderr and "hunter2" not in done.stderr
+    assert not mock.requests
 
 
 @pytest.mark.parametrize("text, message", [

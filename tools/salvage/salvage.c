@@ -86,12 +86,21 @@ enum salvage_outcome salvage_arena(int from_dir_fd, const char *name, int to_dir
 	int fd = openat(from_dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
 	*result->name = *result->why = '\0';
+	result->spent = false;
+	if (fd < 0 && errno == EACCES) {
+		snprintf(result->why, sizeof(result->why),
+			 "cannot open it: %s; run the writer with XTC_TAIL_MODE=0660, and be in "
+			 "its group",
+			 strerror(EACCES));
+		return SALVAGE_FAILED;
+	}
 	if (fd < 0)
 		return errno == ENOENT ? SALVAGE_ALIVE : failed(result, "cannot open it");
 
 	enum salvage_outcome outcome = salvage_open(fd, to_dir_fd, result);
+	result->spent = outcome <= SALVAGE_EMPTY;
 	/* Under the lock, so that the next salvager finds it gone. */
-	if (outcome <= SALVAGE_EMPTY && unlinkat(from_dir_fd, name, 0) != 0 && errno != ENOENT)
+	if (result->spent && unlinkat(from_dir_fd, name, 0) != 0 && errno != ENOENT)
 		outcome = failed(result, "cannot remove it");
 	close(fd);
 	return outcome;

@@ -16,7 +16,8 @@ enum salvage_outcome {
 
 struct salvage_result {
 	char name[XT_FILE_NAME_BYTES]; /* of the segment, if one was written */
-	char why[IMAGE_WHY_BYTES];     /* without the arena file's name */
+	bool spent; /* the arena file holds nothing more, though it may not have been removed */
+	char why[IMAGE_WHY_BYTES]; /* without the arena file's name */
 };
 
 /*

@@ -68,11 +68,11 @@ static void salvage_one(struct arenas *arenas, const char *path, int dir_fd, con
 	if (map_find(&arenas->spent, hash_bytes(0, name, strlen(name))))
 		return;
 	enum salvage_outcome outcome = salvage_arena(dir_fd, name, spool_fd, &result);
-	if (outcome == SALVAGE_FAILED && *result.name) {
-		empty(arenas, dir_fd, name);
-		outcome = SALVAGE_WRITTEN;
-	} else if (outcome == SALVAGE_FAILED && !has_size(dir_fd, name)) {
+	if (outcome == SALVAGE_FAILED && !*result.name && !has_size(dir_fd, name))
 		return;
+	if (outcome == SALVAGE_FAILED && result.spent) {
+		empty(arenas, dir_fd, name);
+		outcome = *result.name ? SALVAGE_WRITTEN : SALVAGE_EMPTY;
 	}
 	arenas->alive += outcome == SALVAGE_ALIVE;
 	arenas->failed += outcome == SALVAGE_FAILED;

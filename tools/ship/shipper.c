@@ -18,9 +18,8 @@
 #define ONCE_TRIES 6
 #define SUSPECT_FAILURES 3 /* then the fault may be the file's */
 #define SOON_NS (500 * MS)
-#define SLICE_NS                                                                                   \
-	(5000 * MS)          /* a backlog is listed again so often, so that incidents overtake it  \
-			      */
+/* A backlog is listed again so often, so that incidents overtake it. */
+#define SLICE_NS (5000 * MS)
 #define IDLE_NS (10000 * MS) /* for what inotify cannot see, such as another host's writes */
 #define SCAN_SHARE 10        /* listing a large spool takes at most a tenth of the time */
 #define WATCHED                                                                                    \
@@ -30,6 +29,7 @@ struct loop {
 	struct shipper *shipper;
 	int inotify_fd;
 	bool watching, missing;
+	bool draining;      /* it was told to stop, and is on its last passes */
 	unsigned failures;  /* in a row */
 	uint64_t retry_ns;  /* 0 unless it is backing off */
 	uint64_t scan_ns;   /* what the last listing took */
@@ -77,11 +77,13 @@ static bool look(struct loop *loop)
 	bool found = spool_open(&shipper->spool);
 
 	if (found) {
+		uint64_t started_ns = now();
 		arenas_begin(&shipper->arenas);
 		arenas_salvage(&shipper->arenas, shipper->spool.path, shipper->spool.fd);
 		if (shipper->options.shm)
 			arenas_salvage(&shipper->arenas, shipper->options.shm, shipper->spool.fd);
-		uint64_t started_ns = now();
+		/* A salvage that failed is work that every listing repeats. */
+		started_ns = shipper->arenas.failed ? started_ns : now();
 		found = spool_scan(&shipper->spool);
 		loop->scan_ns = now() - started_ns;
 	}
@@ -93,7 +95,7 @@ static bool look(struct loop *loop)
 
 static bool gives_up(const struct loop *loop)
 {
-	return stop_requested() ||
+	return (loop->draining ? stop_now() : stop_requested()) ||
 	       (loop->shipper->options.once &&
 		(loop->failures == ONCE_TRIES || loop->shipper->failure.kind != FAILURE_PASSING));
 }
@@ -142,7 +144,8 @@ static bool deliver_waiting(struct loop *loop)
 	VEC_FOR (file, shipper->spool.files) {
 		if (!waits(file))
 			continue;
-		loop->sliced = !shipper->options.once && now() - started_ns > SLICE_NS;
+		loop->sliced = !shipper->options.once &&
+			       (stop_requested() || now() - started_ns > SLICE_NS);
 		if (loop->sliced || stop_now())
 			break;
 		size_t shipped = shipper->shipped;
@@ -172,10 +175,30 @@ static void keep_to_budget(struct shipper *shipper)
 			 text_plural(lost, "segment").s, shipper->spool.path, text_bytes(budget).s);
 }
 
+static void drain(struct loop *loop)
+{
+	const struct shipper *shipper = loop->shipper;
+
+	for (bool looked_again = false; look(loop);) {
+		if (!deliver_waiting(loop)) {
+			if (gives_up(loop))
+				return;
+			if (loop->draining)
+				stop_pause(loop->retry_ns);
+			else
+				stop_sleep(-1, loop->retry_ns);
+		} else if (shipper->arenas.failed && shipper->shipped && !looked_again &&
+			   !stop_now()) {
+			looked_again = true; /* the spool may have had no room for it until now */
+		} else {
+			return;
+		}
+	}
+}
+
 static void run_once(struct loop *loop)
 {
-	while (look(loop) && !deliver_waiting(loop) && !gives_up(loop))
-		stop_sleep(-1, loop->retry_ns);
+	drain(loop);
 	if (!loop->missing && !stop_requested())
 		keep_to_budget(loop->shipper);
 }
@@ -190,7 +213,9 @@ static void rest(struct loop *loop, bool woken)
 	spool_let_go(&loop->shipper->spool);
 	if (loop->retry_ns)
 		until_ns = trace_min(until_ns, loop->retry_ns);
-	stop_sleep(-1, from_ns + trace_min(SCAN_SHARE * loop->scan_ns, IDLE_NS));
+	/* A failed salvage touches the spool, and so would wake us at once. */
+	uint64_t least_ns = loop->shipper->arenas.failed ? SOON_NS : 0;
+	stop_sleep(-1, from_ns + trace_min(least_ns + SCAN_SHARE * loop->scan_ns, IDLE_NS));
 	stop_sleep(loop->inotify_fd, until_ns);
 }
 
@@ -215,8 +240,11 @@ static void run_until_stopped(struct loop *loop)
 			rest(loop, woken);
 	}
 	/* The writers were stopped first, and the spool may not outlive us. */
-	shipper->options.once = true;
-	if (look(loop) && !deliver_waiting(loop) && shipper->failure.kind != FAILURE_STOPPED)
+	shipper->options.once = loop->draining = true;
+	loop->failures = 0;
+	drain(loop);
+	/* Running out of time is no reason to drop anything; the store's failing is. */
+	if (!loop->missing && loop->failures > (shipper->failure.kind == FAILURE_STOPPED))
 		keep_to_budget(shipper);
 }
 

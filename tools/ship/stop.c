@@ -49,16 +49,29 @@ bool stop_now(void)
 	return stop_requested() && xt_clock_ns(CLOCK_MONOTONIC) >= deadline_ns;
 }
 
-void stop_sleep(int fd, uint64_t until_ns)
+static void sleep_until(int fd, uint64_t until_ns, bool through_grace)
 {
-	uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
-	uint64_t left_ns = until_ns > now_ns ? until_ns - now_ns : 0;
-	struct timespec left = {(time_t)(left_ns / NS_PER_SECOND), (long)(left_ns % NS_PER_SECOND)};
 	sigset_t signals = stop_signals(), usual;
 
 	/* Held back, so that none comes between the check and the sleep. */
 	sigprocmask(SIG_BLOCK, &signals, &usual);
-	if (!stop_requested())
+	if (stop_requested() && deadline_ns < until_ns)
+		until_ns = deadline_ns;
+
+	uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
+	uint64_t left_ns = until_ns > now_ns ? until_ns - now_ns : 0;
+	struct timespec left = {(time_t)(left_ns / NS_PER_SECOND), (long)(left_ns % NS_PER_SECOND)};
+	if (through_grace || !stop_requested())
 		ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, &left, &usual);
 	sigprocmask(SIG_SETMASK, &usual, NULL);
+}
+
+void stop_sleep(int fd, uint64_t until_ns)
+{
+	sleep_until(fd, until_ns, false);
+}
+
+void stop_pause(uint64_t until_ns)
+{
+	sleep_until(-1, until_ns, true);
 }

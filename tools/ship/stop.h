@@ -12,5 +12,7 @@ bool stop_now(void);
 
 /* Sleeps until `fd` (or -1) can be read, the monotonic clock reaches `until_ns`, or a stop. */
 void stop_sleep(int fd, uint64_t until_ns);
+/* Sleeps until `until_ns`, or until the time to finish has run out. */
+void stop_pause(uint64_t until_ns);
 
 #endif
