@@ -243,7 +243,7 @@ static void take_own(struct writer *w, const struct libxtc_record *r)
 		loop_of(w, r)->polled_ns = r->time_ns;
 		PUT(w, r->kind == XTC_TAIL_WORKER_PARK ? "WorkerParkEvent" : "WorkerUnparkEvent",
 		    r->time_ns, {"worker_id", r->worker}, {"local_queue"},
-		    {"cpu_time_ns", r->detail}, {"sched_wait_ns"});
+		    {"cpu_time_ns", r->detail}, {"sched_wait_ns"}, {"tid"});
 	}
 }
 
