@@ -14,6 +14,8 @@
 #define MS UINT64_C(1000000)
 #define STACK_PATIENCE_NS (1000 * MS)
 #define OTHER_CRASH_PATIENCE_NS (10000 * MS)
+#define STILL_PATIENCE_NS (1000 * MS)
+#define SETTLE_NS (20 * MS)
 #define HOLD_NS (20000 * MS) /* not for ever: a handler may leave by longjmp() */
 #define SAME_CRASH_NS (60000 * MS)
 
@@ -126,6 +128,25 @@ static void decide(void *user)
 	fault->crash = &crash;
 }
 
+static void still_own_threads(void)
+{
+	uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
+	uint32_t threads = xt_helper_is_running() + (xt_load(xt_process.watchdog) != 0);
+	uint32_t still;
+
+	xt_store(xt_process.crash.hold_until_ns, now_ns + HOLD_NS);
+	xt_release(xt_process.crash.handling, true);
+	xt_process_wake_watchdog();
+	xt_helper_wake(XT_JOB_SPILLS);
+	while ((still = xt_acquire(xt_process.crash.still)) < threads &&
+	       xt_clock_ns(CLOCK_MONOTONIC) < now_ns + STILL_PATIENCE_NS)
+		xt_sys_wait(&xt_process.crash.still, still, now_ns + STILL_PATIENCE_NS);
+	/* Each says so just before it sleeps, and this thread's waking may have preempted it. */
+	if (threads)
+		xt_sys_wait(&xt_process.crash.still, still,
+			    xt_clock_ns(CLOCK_MONOTONIC) + SETTLE_NS);
+}
+
 /* Each step has a shelter of its own, so that a fault in one does not cost the next. */
 void xt_crash_spill(int number, const siginfo_t *info, void *context, bool fatal)
 {
@@ -138,12 +159,8 @@ void xt_crash_spill(int number, const siginfo_t *info, void *context, bool fatal
 		xt_shelter_run(take_stack, fault.crash);
 		xt_shelter_run(spill, fault.crash);
 	}
-	if (fault.crash && !fatal) {
-		xt_store(xt_process.crash.hold_until_ns, xt_clock_ns(CLOCK_MONOTONIC) + HOLD_NS);
-		xt_release(xt_process.crash.handling, true);
-		xt_process_wake_watchdog();
-		xt_helper_wake(XT_JOB_SPILLS);
-	}
+	if (fault.crash && !fatal)
+		still_own_threads();
 	if (!fatal) {
 		xt_release(xt_process.crash.spiller, 0);
 		xt_sys_wake(&xt_process.crash.spiller);
@@ -158,8 +175,16 @@ void xt_crash_handled(void)
 
 void xt_crash_keep_still(void)
 {
-	while (xt_acquire(xt_process.crash.handling) &&
-	       xt_clock_ns(CLOCK_MONOTONIC) < xt_load(xt_process.crash.hold_until_ns))
-		xt_sys_wait(&xt_process.crash.handling, true,
-			    xt_load(xt_process.crash.hold_until_ns));
+	struct xt_last_crash *crash = &xt_process.crash;
+
+	if (!xt_acquire(crash->handling) ||
+	    xt_clock_ns(CLOCK_MONOTONIC) >= xt_load(crash->hold_until_ns))
+		return;
+	atomic_fetch_add(&crash->still, 1);
+	xt_sys_wake(&crash->still);
+	do
+		xt_sys_wait(&crash->handling, true, xt_load(crash->hold_until_ns));
+	while (xt_acquire(crash->handling) &&
+	       xt_clock_ns(CLOCK_MONOTONIC) < xt_load(crash->hold_until_ns));
+	atomic_fetch_sub(&crash->still, 1);
 }

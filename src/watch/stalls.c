@@ -15,8 +15,8 @@
 
 #define MS UINT64_C(1000000)
 #define CONFIRM_NS MS
-#define STACK_PATIENCE_NS (50 * MS)
-#define MOST_STACKS 8 /* in one look, so that a hundred stuck workers do not put off the spill */
+/* For all the stacks of one look: on a busy host a spinning thread is slow to get its turn. */
+#define STACK_PATIENCE_NS (300 * MS)
 #define STALLED_LOOK_NS (50 * MS)
 #define AFTERMATH_NS (50 * MS)
 #define REPEAT_NS (10000 * MS)
@@ -42,7 +42,6 @@ struct look {
 	uint64_t now_ns;
 	uint64_t limit_ns;
 	uint64_t next_ns;
-	unsigned stacks;
 };
 
 static struct xt_incident *find_waiting(const struct xt_incident *poll)
@@ -70,10 +69,11 @@ static void note_end(struct lane *lane, uint64_t now_ns)
 static void note_stall(struct lane *lane, struct look *look)
 {
 	uint64_t age_ns = look->now_ns - lane->poll.start_ns;
+	uint64_t spent_ns = xt_clock_ns(CLOCK_MONOTONIC) - look->now_ns;
 
 	lane->stalled = true;
-	if (look->now_ns >= lane->stack_due_ns && look->stacks++ < MOST_STACKS) {
-		xt_stacks_take(lane->poll.tid, STACK_PATIENCE_NS);
+	if (look->now_ns >= lane->stack_due_ns && spent_ns < STACK_PATIENCE_NS) {
+		xt_stacks_take(lane->poll.tid, STACK_PATIENCE_NS - spent_ns);
 		lane->stack_due_ns = look->now_ns + xt_min(age_ns, REPEAT_NS);
 	}
 	if (look->now_ns >= lane->spill_due_ns) {
@@ -126,7 +126,7 @@ static void spill_waiting(struct look *look, bool leaving)
 uint64_t xt_stalls_look(const struct xt_view *view, uint64_t now_ns, bool leaving)
 {
 	uint64_t limit_ns = xt_load(xt_settings.stall_ns);
-	struct look look = {now_ns, limit_ns, now_ns + limit_ns, 0};
+	struct look look = {now_ns, limit_ns, now_ns + limit_ns};
 	struct xt_ring_view ring;
 
 	if (watch.incarnation != xt_process.incarnation) {

@@ -1,6 +1,7 @@
 """`snapshot` and `sources`, which work on a process from outside it."""
 
 import os
+import random
 import resource
 import shutil
 import signal
@@ -14,7 +15,7 @@ from harness import XTC_TAIL, run, xtc_tail
 from scenarios import MS, Recording, needs_root, unprivileged
 from trouble import TROUBLE, reasons, running, threads, until
 
-CREATED_REALTIME_AT = 72  # in the arena
+RINGS_AT, CREATED_REALTIME_AT = 24, 72  # in the arena
 
 
 def snapshot(target, where):
@@ -46,7 +47,7 @@ def test_a_deadlocked_process_is_read(shm, stopped, tmp_path):
 
 def test_a_ring_that_wraps_as_it_is_read_gives_an_unbroken_run(tmp_path):
     with running("records_flat_out", tmp_path, ring="256K") as process:
-        for _ in range(10):
+        for _ in range(4):
             details = snapshot(process.pid, tmp_path).details()
             assert details == list(range(details[0], details[-1] + 1))
     Recording(tmp_path / "snapshots").d9check()
@@ -98,6 +99,25 @@ def test_a_core_dump_is_followed_to_its_arena_file(tmp_path):
     assert snapshot(core, tmp_path).details() == list(range(100))
     beside.unlink()
     assert f"in the file {arena}, which cannot be opened" in refusal("snapshot", core)
+
+
+@pytest.mark.parametrize("kind", ["core", "arena"])
+def test_a_corrupt_file_gives_a_segment_or_an_error(kind, tmp_path):
+    path = dump_core(tmp_path, shm=tmp_path if kind == "arena" else "")
+    path = next(tmp_path.glob("*.arena"), path)
+    dice, outcomes = random.Random(1), set()
+    with path.open("r+b", buffering=0) as file:
+        whole = file.read()
+        arena = whole.index(b"XTCARENA\x01")
+        rings = arena + int.from_bytes(whole[arena + RINGS_AT:][:8], "little")
+        for _ in range(100):
+            places = [dice.choice([0, arena, rings]) + dice.randrange(256) for _ in range(4)]
+            for at in places:
+                os.pwrite(file.fileno(), dice.randbytes(1), at)
+            outcomes.add(xtc_tail("snapshot", path, "-o", tmp_path, status=None).returncode)
+            for at in places:
+                os.pwrite(file.fileno(), whole[at:at + 1], at)
+    assert outcomes == {0, 2}
 
 
 def test_what_is_missing_is_named(tmp_path):

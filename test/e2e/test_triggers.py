@@ -147,6 +147,18 @@ def test_the_budget_spans_restarts_and_takes_routine_segments_first(tmp_path):
     assert called.exists() and (trace.path / "notes.d9").exists()
 
 
+def test_a_long_listing_is_pruned_oldest_first_and_in_a_batch(tmp_path):
+    trace = suffer("ends_at_once", tmp_path)
+    first, = trace.segments()
+    earlier = [trace.path / f"xtc-tail-1-{1000 - age}.d9" for age in range(1000)]
+    for age, path in enumerate(earlier):
+        path.write_bytes(first.read_bytes())
+        os.utime(path, (0, 1e9 - age))
+    suffer("ends_at_once", tmp_path, budget=320 * disk_use([first]))
+    assert len(trace.segments()) == 300
+    assert [path.exists() for path in earlier] == [True] * 298 + [False] * 702
+
+
 def test_a_spill_that_the_program_calls_deletes_nothing(tmp_path):
     suffer("segv", tmp_path, -signal.SIGSEGV)
     assert reasons(suffer("calls_for_a_spill", tmp_path, spill_on="crash", budget=1)) == [

@@ -48,8 +48,10 @@ def test_a_frozen_redis_writes_its_stack_before_it_wakes(tmp_path):
 @pytest.mark.parametrize("extra", [
     {}, {"enable": "all", "sampler": "timer", "spill_on": "crash,stall,full", "stall": "1s"}])
 def test_a_crashed_redis_gives_a_segment_and_its_own_report(extra, tmp_path):
-    # Its report ends with a test of all its memory, ours included.
-    with redis(tmp_path, memory="16M", **extra) as (server, client):
+    # Its report ends with a test of all its memory, ours included. That scribbles on glibc's rseq
+    # area too, and so kills even an unrecorded redis if it is preempted just then.
+    with redis(tmp_path, memory="16M", GLIBC_TUNABLES="glibc.pthread.rseq=0",
+               **extra) as (server, client):
         assert ("xtc-tail" in threads(server.pid)) == bool(extra)
         client.sendall(b"DEBUG SEGFAULT\r\n")
         assert server.wait(60) == -signal.SIGSEGV
