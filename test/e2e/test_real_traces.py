@@ -19,8 +19,10 @@ def test_expected_results(name):
         assert name in error and "TOKIOTRC" in error
         return
     got = xtc_tail_json("analyze", path)
-    for key in ("events", "event_counts", "samples"):
+    for key in ("events", "event_counts"):
         assert got[key] == expected[key]
+    # dial9 does not mark a sample as preempted.
+    assert got["samples"] == expected["samples"] | {"preempted": 0}
     assert {span["name"]: span["count"] for span in got["spans"]} == expected["span_counts"]
     assert got["coverage"]["lost_events"] == 0 and not got["coverage"]["truncated"]
     for ours, theirs in zip(got["workers"], expected["workers"], strict=True):
