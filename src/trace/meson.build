@@ -20,6 +20,7 @@ trace_lib = static_library(
   'segment.c',
   'slice.c',
   'slice_cut.c',
+  'slice_plan.c',
   'spans.c',
   'symbols.c',
   'tasks.c',

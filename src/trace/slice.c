@@ -1,5 +1,5 @@
 /*
- * Chooses each window's events. Our rings keep their blocks and sequence numbers, so a slice says
+ * Copies each window's events. Our rings keep their blocks and sequence numbers, so a slice says
  * what it covers and lost as any segment does, and counts once beside the segments that it is from.
  *
  * After the windows' cuts comes one that keeps nothing. It follows the lanes and rings for all
@@ -19,123 +19,14 @@ struct placed {
 	uint64_t worker;
 };
 
-#define CUTS_FOR(cut, slicer)                                                                      \
-	for (struct cut * (cut) = (slicer)->cuts; (cut) < (slicer)->cuts + (slicer)->count; (cut)++)
-
-static struct cut_part *follower(const struct slicer *slicer)
-{
-	return &slicer->cuts[slicer->count].part;
-}
-
-static uint64_t edge_key(const struct trace_process *process, uint64_t worker)
-{
-	return (uint64_t)process->index << 40 ^ worker;
-}
-
-static bool resolve(const struct slice *slice, const struct trace_process *process,
-		    struct trace_time time, uint64_t *time_ns)
-{
-	if (time.given && slice->absolute && !time.wall)
-		*time_ns = time.ns < 0 ? 0 : (uint64_t)time.ns;
-	else if (time.given)
-		return trace_time_ns(process, time, time_ns);
-	return true;
-}
-
-static void on_process(void *self, const struct trace_process *process)
-{
-	struct slicer *slicer = self;
-
-	map_free(&slicer->tasks);
-	cut_part_free(follower(slicer));
-	follower(slicer)->from_ns = follower(slicer)->to_ns = UINT64_MAX;
-	CUTS_FOR (cut, slicer) {
-		struct cut_part *part = &cut->part;
-		struct slice *slice = cut->slice;
-		cut_part_free(part);
-		if (slice->process && slice->process != process)
-			continue;
-		part->to_ns = UINT64_MAX;
-		part->wanted = resolve(slice, process, slice->from, &part->from_ns) &&
-			       resolve(slice, process, slice->to, &part->to_ns);
-		slice->lacked_clock |= !part->wanted;
-		uint64_t earliest_ns = *VEC_AT(cut->earliest_ns, process->index);
-		part->begin_ns = earliest_ns ? earliest_ns : part->from_ns;
-	}
-}
-
-static void begin_by(struct cut *cut, const struct trace_process *process, uint64_t time_ns)
-{
-	uint64_t *earliest_ns = &cut->earliest_ns.items[process->index];
-
-	*earliest_ns = *earliest_ns ? trace_min(*earliest_ns, time_ns) : time_ns;
-}
-
-static void plan_sample(void *self, const struct trace_sample *sample)
-{
-	CUTS_FOR (cut, (struct slicer *)self)
-		if (cut->part.wanted && sample->time_ns < cut->part.from_ns &&
-		    sample->duration_ns > cut->part.from_ns - sample->time_ns)
-			begin_by(cut, sample->process, sample->time_ns);
-}
-
-static void plan_poll(void *self, const struct trace_poll *poll)
-{
-	const struct trace_process *process = poll->worker->process;
-
-	CUTS_FOR (cut, (struct slicer *)self) {
-		const struct cut_part *part = &cut->part;
-		if (!part->wanted || poll->end_ns < part->from_ns || poll->start_ns > part->to_ns)
-			continue;
-		cut->slice->edge_polls +=
-			poll->start_ns < part->from_ns || poll->end_ns > part->to_ns;
-		if (poll->start_ns >= part->from_ns)
-			continue;
-		begin_by(cut, process, poll->start_ns);
-		*MAP_GET(&cut->edges, edge_key(process, poll->worker->id), uint64_t) =
-			poll->start_ns;
-	}
-}
-
-/* Once every window is past, and so is every poll that began in one, there is no more to learn. */
-static void stop_if_planned(void *self, const struct trace_poll *poll)
-{
-	struct trace *trace = poll->worker->process->trace;
-	uint64_t to_ns = 0;
-
-	CUTS_FOR (cut, (struct slicer *)self)
-		to_ns = trace_max(to_ns, cut->part.to_ns);
-	if (trace->processes.count > 1 || poll->start_ns <= to_ns)
-		return;
-	MAP_FOR (struct lane *, lane, &trace->model->lanes)
-		if ((*lane)->polling && (*lane)->poll.start_ns <= to_ns)
-			return;
-	trace_stop(trace);
-}
-
-void slicer_plan(struct slicer *slicer, struct trace *trace)
-{
-	struct trace_hooks hooks = {.process_begin = on_process,
-				    .poll = plan_poll,
-				    .poll_begin = stop_if_planned,
-				    .sample = plan_sample};
-
-	slicer->cuts = mem_zeroed(slicer->count + 1, sizeof(*slicer->cuts));
-	for (size_t i = 0; i < slicer->count; i++) {
-		slicer->cuts[i].slice = &slicer->slices[i];
-		hooks.needs_origin |= !slicer->slices[i].absolute;
-	}
-	trace_observe(trace, &hooks, slicer);
-}
-
 static void begin(const struct slicer *slicer, struct cut_part *part)
 {
 	if (part->begun)
 		return;
 	part->begun = true;
-	MAP_FOR (struct cut_lane, lane, &follower(slicer)->lanes)
+	MAP_FOR (struct cut_lane, lane, &cut_follower(slicer)->lanes)
 		*MAP_GET(&part->lanes, map_key(lane), struct cut_lane) = *lane;
-	MAP_FOR (struct cut_ring, ring, &follower(slicer)->rings) {
+	MAP_FOR (struct cut_ring, ring, &cut_follower(slicer)->rings) {
 		struct cut_ring *copy = cut_ring(part, ring->id, ring->worker);
 		copy->blocks.items[0] = ring->blocks.items[0];
 		copy->covered_until_ns = ring->covered_until_ns;
@@ -177,7 +68,7 @@ static struct cut_state state_after(const struct trace_event *event)
 static bool starts_edge_poll(const struct cut *cut, const struct placed *placed)
 {
 	const uint64_t *start_ns =
-		map_find(&cut->edges, edge_key(placed->event->process, placed->worker));
+		map_find(&cut->edges, cut_edge_key(placed->event->process, placed->worker));
 
 	return start_ns && *start_ns == placed->event->time_ns;
 }
@@ -399,7 +290,7 @@ static void on_description(void *self, const struct trace_event *event)
 	struct slicer *slicer = self;
 
 	if (event->type->kind == EVENT_RING)
-		note_ring(follower(slicer), event);
+		note_ring(cut_follower(slicer), event);
 	CUTS_FOR (cut, slicer)
 		if (cut->part.wanted)
 			describe(slicer, &cut->part, event);
@@ -497,7 +388,7 @@ static void on_gap(void *self, const struct trace_gap *about)
 		if (cut->part.begun)
 			take_gap(&cut->part, gap);
 	}
-	take_gap(follower(slicer), gap);
+	take_gap(cut_follower(slicer), gap);
 }
 
 static void on_process_end(void *self, const struct trace_process *process)
@@ -518,7 +409,7 @@ void slicer_copy(struct slicer *slicer, struct trace *trace)
 	const uint64_t timely = (EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1) | EVENT_BIT(EVENT_THREAD) |
 				EVENT_BIT(EVENT_GAP) | EVENT_BIT(EVENT_METRIC);
 	struct trace_hooks hooks = {
-		.process_begin = on_process,
+		.process_begin = cut_begin_process,
 		.process_end = on_process_end,
 		.segment = on_segment,
 		.gap = on_gap,
@@ -535,15 +426,4 @@ void slicer_copy(struct slicer *slicer, struct trace *trace)
 	hooks = (struct trace_hooks){.event = on_description,
 				     .event_kinds = ~(timely | EVENT_BIT(EVENT_METADATA))};
 	trace_observe(trace, &hooks, slicer);
-}
-
-void slicer_free(struct slicer *slicer)
-{
-	for (size_t i = 0; slicer->cuts && i <= slicer->count; i++) {
-		cut_part_free(&slicer->cuts[i].part);
-		map_free(&slicer->cuts[i].edges);
-		free(slicer->cuts[i].earliest_ns.items);
-	}
-	free(slicer->cuts);
-	map_free(&slicer->tasks);
 }

@@ -1,4 +1,7 @@
-/* Private to slicing: one window's part of one process. slice.c fills it; slice_cut.c writes it. */
+/*
+ * Private to slicing: one window's part of one process. slice_plan.c places it, slice.c fills it
+ * and slice_cut.c writes it.
+ */
 #ifndef XT_TRACE_SLICE_CUT_H
 #define XT_TRACE_SLICE_CUT_H
 
@@ -53,6 +56,23 @@ struct cut {
 		VEC(void *) order;
 	} part;
 };
+
+#define CUTS_FOR(cut, slicer)                                                                      \
+	for (struct cut * (cut) = (slicer)->cuts; (cut) < (slicer)->cuts + (slicer)->count; (cut)++)
+
+/* The cut after the windows', which keeps nothing. */
+static inline struct cut_part *cut_follower(const struct slicer *slicer)
+{
+	return &slicer->cuts[slicer->count].part;
+}
+
+static inline uint64_t cut_edge_key(const struct trace_process *process, uint64_t worker)
+{
+	return (uint64_t)process->index << 40 ^ worker;
+}
+
+/* The process_begin hook of both reads: puts each window on the process's clock. */
+void cut_begin_process(void *self, const struct trace_process *process);
 
 struct cut_ring *cut_ring(struct cut_part *part, uint64_t id, uint64_t worker);
 
