@@ -136,7 +136,8 @@ def test_record_says_when_it_may_not_read_and_still_has_the_exit(tmp_path):
     without_ptrace = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
     with lingering(*without_ptrace, XTC_TAIL, "record", "-o", tmp_path, "--", SCENARIOS,
                    "undumpable") as (process, pid):
-        assert f"cannot read the metrics of process {pid}" in process.stderr.readline()
+        lines = (line for line in process.stderr if "sampling" not in line)
+        assert f"cannot read the metrics of process {pid}" in next(lines)
         process.communicate()
     assert_filled(metrics(tmp_path))
 
