@@ -32,7 +32,7 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             requests: {cpu: 10m, memory: 64Mi}
-            limits: {memory: 640Mi}  # a salvage can take twice XTC_TAIL_MEMORY
+            limits: {memory: 256Mi}  # add twice XTC_TAIL_RING if you raise that
           volumeMounts:
             - {name: spool, mountPath: /spool}
             - {name: arenas, mountPath: /arenas}

@@ -55,15 +55,28 @@ void *xt_room_scratch(struct xt_room *room, size_t bytes)
 	return room->scratch = xt_sys_map(bytes);
 }
 
-void xt_room_give_back(struct xt_room *room)
+static void unmap(struct xt_room *room)
 {
-	struct xt_room *none = NULL;
 	int saved = errno;
 
-	if (atomic_compare_exchange_strong(&kept, &none, room))
-		return;
 	if (room->scratch)
 		munmap(room->scratch, room->scratch_bytes);
 	munmap(room, room->bytes);
 	errno = saved;
+}
+
+void xt_room_give_back(struct xt_room *room)
+{
+	struct xt_room *none = NULL;
+
+	if (!atomic_compare_exchange_strong(&kept, &none, room))
+		unmap(room);
+}
+
+void xt_room_free_kept(void)
+{
+	struct xt_room *room = atomic_exchange(&kept, NULL);
+
+	if (room)
+		unmap(room);
 }

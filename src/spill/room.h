@@ -19,4 +19,7 @@ void *xt_room_scratch(struct xt_room *room, size_t bytes);
 /* Preserves errno. */
 void xt_room_give_back(struct xt_room *room);
 
+/* For a caller that will write no other segment soon. */
+void xt_room_free_kept(void);
+
 #endif

@@ -262,6 +262,42 @@ def test_a_writers_arena_is_salvaged_when_it_dies_and_not_before(tmp_path, spool
     assert polls(out) == 77 and names(shm) == names(spool) == []
 
 
+def memory_kib(shipper, kind):
+    status = Path(f"/proc/{shipper.process.pid}/status").read_text()
+    return int(re.search(kind + r":\s*(\d+)", status)[1])
+
+
+def killed_arena(shm, ring, polls, threads):
+    with subprocess.Popen([SPILLER, shm, "0", str(polls), "hold", str(threads)],
+                          env=clean_env(XTC_TAIL_SHM=shm, XTC_TAIL_RING=ring),
+                          stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline() == b"holding\n"
+        writer.kill()
+    return next(shm.glob("*.arena"))
+
+
+def test_a_salvage_gives_its_memory_back(tmp_path, spool, out):
+    arena = killed_arena(tmp_path, "16M", 250_000, 0)
+    with Shipper(spool, "--to", out, "--no-symbolize") as shipper:
+        before = memory_kib(shipper, "VmRSS")
+        arena.rename(spool / arena.name)
+        wait_for(lambda: list(out.rglob("*.bin.gz")))
+        assert memory_kib(shipper, "VmRSS") - before < 8 << 10
+
+
+def test_a_salvage_holds_one_ring_at_a_time_and_loses_nothing_by_it(tmp_path, spool, out):
+    arena = killed_arena(tmp_path, "1M", 16000, 31)
+    xtc_tail("snapshot", arena, "-o", tmp_path / "whole")
+    with Shipper(spool, "--to", out, "--no-symbolize") as shipper:
+        before = memory_kib(shipper, "VmHWM")
+        arena.rename(spool / arena.name)
+        wait_for(lambda: list(out.rglob("*.bin.gz")))
+        assert memory_kib(shipper, "VmHWM") - before < 20 << 10  # the rings hold 32 MiB
+    whole, salvaged = (xtc_tail_json("analyze", path) for path in (tmp_path / "whole", out))
+    assert len(whole["workers"]) == 32 and whole["polls"]["count"] > 32 * 8000
+    assert all(whole[key] == salvaged[key] for key in ("event_counts", "workers"))
+
+
 def test_a_salvage_that_cannot_be_written_is_not_tried_without_pause(tmp_path, spool, out):
     with Shipper(spool, "--to", out, "--shm", tmp_path) as shipper:
         resource.prlimit(shipper.process.pid, resource.RLIMIT_FSIZE, (1000, 1000))

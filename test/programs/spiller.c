@@ -1,7 +1,10 @@
 /*
- * spiller DIR SPILLS POLLS [hold]: a busy worker that spills after each so many polls. With `hold`
- * it then records POLLS more, says "holding", and waits to be killed.
+ * spiller DIR SPILLS POLLS [hold [THREADS]]: a busy worker that spills after each so many polls.
+ * With `hold` it then records POLLS more, as do THREADS other workers in turn, says "holding", and
+ * waits to be killed.
  */
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,6 +15,7 @@
 
 static xtc_tail_task_t tasks[TASKS];
 static uint64_t noise = 1;
+static sem_t worked;
 
 static uint32_t next_noise(void)
 {
@@ -39,6 +43,15 @@ static void work(long polls)
 	}
 }
 
+static void *work_and_stay(void *polls)
+{
+	xtc_tail_worker_start("other");
+	work(*(long *)polls);
+	sem_post(&worked);
+	pause();
+	return NULL;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 4)
@@ -54,6 +67,15 @@ int main(int argc, char **argv)
 	}
 	if (argc > 4) {
 		work(polls);
+		sem_init(&worked, 0, 0);
+		for (long threads = argc > 5 ? strtol(argv[5], NULL, 10) : 0; threads > 0;
+		     threads--) {
+			pthread_t thread;
+
+			if (pthread_create(&thread, NULL, work_and_stay, &polls) != 0 ||
+			    sem_wait(&worked) != 0)
+				return 1;
+		}
 		puts("holding");
 		fflush(stdout);
 		pause();

@@ -112,6 +112,27 @@ static void note_contents(struct image *image, const struct xt_ring_view *ring)
 		image->until_ns = xt_max(image->until_ns, replay.last_ns);
 }
 
+/* Its whole pages, which then read as zeros. */
+static void drop_ring(const struct xt_ring_view *ring)
+{
+	size_t page = (size_t)getpagesize(), bytes = (size_t)ring->count * XT_CHUNK_BYTES;
+	size_t skipped = xt_min(-(uintptr_t)ring->chunks % page, bytes);
+	int error = errno;
+
+	madvise((char *)ring->chunks + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+	errno = error;
+}
+
+static void hold_ring(const void *image, const struct xt_ring_view *ring, bool held)
+{
+	struct xt_mark end;
+
+	if (!held)
+		drop_ring(ring);
+	else if (xt_ring_end(ring, &end))
+		fetch_ring(image, ring);
+}
+
 static void fetch_rings(struct image *image)
 {
 	uint64_t room = image->view.layout.bytes / XT_CHUNK_BYTES;
@@ -126,6 +147,10 @@ static void fetch_rings(struct image *image)
 		image->rings_missing += !kept;
 		if (kept)
 			note_contents(image, &ring);
+		if (kept && image->source.at_rest) {
+			drop_ring(&ring);
+			fetch_chunk(image, &ring, xt_load(ring.ring->head), true);
+		}
 	}
 }
 
@@ -236,6 +261,8 @@ struct xt_segment_request image_request(const struct image *image, const char *r
 		.wall_offset_ns = image->wall_offset_ns,
 		.file_ns = image->until_ns,
 		.proc_dir = *image->source.proc_dir ? image->source.proc_dir : NULL,
+		.hold_ring = image->source.at_rest ? hold_ring : NULL,
+		.holder = image,
 	};
 }
 

@@ -17,6 +17,7 @@ struct image_source {
 	void *user;
 	uint64_t bytes;    /* how much there is to read */
 	bool alive;        /* its writer is running, on this kernel */
+	bool at_rest;      /* it cannot change and stays open, so rings are copied one at a time */
 	bool only_file;    /* rings that had to leave the arena's file are not in it */
 	bool header_only;  /* leave out the rings, the in-flight table and the names */
 	char proc_dir[32]; /* the writer's, or empty */

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "spill/room.h"
+
 /* A writer locks its file before it gives it a size, so an empty one may be about to be locked. */
 #define UNBORN_S 60
 
@@ -68,7 +70,7 @@ static enum salvage_outcome salvage_open(int fd, int to_dir_fd, struct salvage_r
 		return SALVAGE_EMPTY;
 
 	struct image image = {.source = {image_read_fd, &file, (uint64_t)status.st_size}};
-	image.source.only_file = true;
+	image.source.only_file = image.source.at_rest = true;
 	if (!image_copy(&image)) {
 		memcpy(result->why, image.why, sizeof(result->why));
 		return image.corrupt ? SALVAGE_CORRUPT : SALVAGE_FAILED;
@@ -77,6 +79,7 @@ static enum salvage_outcome salvage_open(int fd, int to_dir_fd, struct salvage_r
 		image.records ? write_once(&image, to_dir_fd, status.st_mode & 0666, result)
 			      : SALVAGE_EMPTY;
 	image_free(&image);
+	xt_room_free_kept();
 	return outcome;
 }
 
