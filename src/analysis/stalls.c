@@ -68,16 +68,27 @@ static void judge_poll(struct stalls *stalls, const struct history *history, str
 
 /* Long waits for one worker that overlap in time have one cause. */
 struct episode {
-	const struct past_poll *worst;
-	uint64_t tasks, until_ns;
+	struct waits {
+		const struct past_poll *worst;
+		uint64_t tasks;
+	} all, woken;
+	uint64_t until_ns;
 };
 
-static void judge_episode(struct stalls *stalls, const struct history *history,
-			  const struct past_lane *lane, const struct episode *episode)
+static void add_wait(struct waits *waits, const struct past_poll *poll)
 {
-	if (!episode->worst)
-		return;
-	struct piece piece = {lane, episode->worst, poll_wait(episode->worst)};
+	if (!waits->worst || interval_ns(poll_wait(poll)) > interval_ns(poll_wait(waits->worst)))
+		waits->worst = poll;
+	waits->tasks++;
+}
+
+/* Returns whether they make a finding. */
+static bool judge_waits(struct stalls *stalls, const struct history *history,
+			const struct past_lane *lane, struct waits waits)
+{
+	if (!waits.worst)
+		return false;
+	struct piece piece = {lane, waits.worst, poll_wait(waits.worst)};
 	struct stall stall = stall_of(history, piece, verdict_of_queue(history, &piece, 1));
 	const struct ahead *ahead = &stall.verdict.ahead;
 	enum cause cause = stall.verdict.cause;
@@ -86,12 +97,20 @@ static void judge_episode(struct stalls *stalls, const struct history *history,
 
 	/* Tasks are often spawned before there is a worker to run them. */
 	if (!busy && piece.poll->readiness == READY_SPAWNED)
-		return;
+		return false;
 	const char *blamed = cause == CAUSE_WAKE_BURST ? ahead->waker : ahead->location;
 	struct stall_group *group =
-		add_to_group(&stalls->waits, &stall, busy ? blamed : NULL, NULL, episode->tasks);
+		add_to_group(&stalls->waits, &stall, busy ? blamed : NULL, NULL, waits.tasks);
 	if (group && cause == CAUSE_QUEUED_BEHIND)
 		group->culprit = verdict_of_culprit(history, ahead);
+	return true;
+}
+
+static void judge_episode(struct stalls *stalls, const struct history *history,
+			  const struct past_lane *lane, const struct episode *episode)
+{
+	if (!judge_waits(stalls, history, lane, episode->all))
+		judge_waits(stalls, history, lane, episode->woken);
 }
 
 void stalls_settle(struct stalls *stalls, struct history *history, uint64_t until_ns)
@@ -109,11 +128,11 @@ void stalls_settle(struct stalls *stalls, struct history *history, uint64_t unti
 				continue;
 			if (poll->ready_ns >= episode.until_ns) {
 				judge_episode(stalls, history, lane, &episode);
-				episode = (struct episode){poll};
+				episode = (struct episode){0};
 			}
-			if (!episode.worst || wait_ns > interval_ns(poll_wait(episode.worst)))
-				episode.worst = poll;
-			episode.tasks++;
+			add_wait(&episode.all, poll);
+			if (poll->readiness == READY_WOKEN)
+				add_wait(&episode.woken, poll);
 			episode.until_ns = poll->at.start_ns;
 		}
 		judge_episode(stalls, history, lane, &episode);

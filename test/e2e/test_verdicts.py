@@ -535,3 +535,10 @@ def test_every_real_trace_gets_an_answer():
         if "no-worker" not in path.name:
             split_ms(xtc_tail_json("explain", path)["split"])
             assert xtc_tail_json("zoom", path, 300, 300)["windows"][0]["polls"]
+
+
+def test_a_new_tasks_wait_hides_no_woken_ones(findings):
+    trace = Trace().event("TaskSpawnEvent", 0, task_id=1, spawn_loc="new.c:1").park(0)
+    trace.wake(100, 2).unpark(160).poll(160, 160.1, 1).poll(160.1, 160.2, 2).park(160.3)
+    [found] = findings(trace)
+    assert (found["check"], found["severity"], found["task"]) == ("sched-delay", "critical", 2)
