@@ -116,8 +116,10 @@ static void explain_subject(struct explain *explain, struct subject subject)
 	bool widens = subject.kind == SUBJECT_TURN && explain->search.query.at.given &&
 		      subject.asked_ns < subject.at.start_ns;
 
-	if (widens)
+	if (widens) {
 		widen_turn(&subject, history);
+		subject.distance_ns = trace_elapsed(subject.asked_ns, subject.at.start_ns);
+	}
 	free(answer->spans.rows.items);
 	*answer = (struct explanation){subject};
 	explain->found = true;

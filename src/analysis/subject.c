@@ -242,6 +242,15 @@ static void on_process_begin(void *self, const struct trace_process *process)
 	search->lacked_clock |= !search->usable;
 }
 
+static void check_time_is_covered(void *self, const struct trace_process *process)
+{
+	struct subject_search *search = self;
+
+	search->time_on_trace |= search->query.at.given && search->usable &&
+				 search->asked_ns >= process->first_ns &&
+				 search->asked_ns <= process->last_ns;
+}
+
 static void on_process_end(void *self, const struct trace_process *process)
 {
 	struct subject_search *search = self;
@@ -256,6 +265,7 @@ static void on_process_end(void *self, const struct trace_process *process)
 	if (!task->task || !search->usable || distance_ns(search, task->at) > TOO_FAR_NS)
 		return;
 	task->process = process;
+	task->distance_ns = distance_ns(search, task->at);
 	task->tier = TIER_FALLBACK;
 	task->score = interval_ns(task->at);
 	offer(search, *task);
@@ -266,6 +276,7 @@ void subject_observe(struct subject_search *search, struct trace *trace)
 	const struct subject_query *query = &search->query;
 	struct trace_hooks hooks = {
 		.process_begin = on_process_begin,
+		.process_end = check_time_is_covered,
 		.segment = on_segment,
 		.span = on_span,
 		.event = query->field.name && !query->span ? on_event : NULL,

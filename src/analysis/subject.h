@@ -40,7 +40,7 @@ struct subject_search {
 	struct subject best;
 	uint64_t changes; /* of `best` */
 	uint64_t polls, spans, matching_spans, matching_events;
-	bool saw_activity, saw_task, lacked_clock;
+	bool saw_activity, saw_task, lacked_clock, time_on_trace;
 
 	/* Private, and of the current process. */
 	bool usable;

@@ -542,3 +542,16 @@ def test_a_new_tasks_wait_hides_no_woken_ones(findings):
     trace.wake(100, 2).unpark(160).poll(160, 160.1, 1).poll(160.1, 160.2, 2).park(160.3)
     [found] = findings(trace)
     assert (found["check"], found["severity"], found["task"]) == ("sched-delay", "critical", 2)
+
+
+def test_explain_says_when_its_subject_is_not_at_the_time_given(tmp_path):
+    trace = Trace().busy(0, 1, 1, 1).span(1, "early", (0.1, 0.9)).busy(9000, 9001, 2, 1)
+    path = trace.event("TaskTerminateEvent", 1, task_id=1).save(tmp_path / "t.d9")
+    assert "which is 5.00 s before it" in xtc_tail(
+        "explain", path, "--task", 2, "--at", 4000).stdout
+    assert "ms after it" in xtc_tail("explain", path, "--task", 1, "--at", 500).stdout
+    for argv, missing in (([], "poll"), (["--span", "early"], "such span"),
+                          (["--task", 1], "such poll")):
+        error = xtc_tail("explain", path, "--at", 4000, *argv, status=2).stderr
+        assert f"no {missing} is within a second" in error
+    assert "the trace runs from" in xtc_tail("explain", path, "--at", 20000, status=2).stderr

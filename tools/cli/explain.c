@@ -263,6 +263,14 @@ static int report_nothing(const struct reading *reading, const struct subject_se
 						    query->worker)
 					: cli_error("the trace has no polls; 'xtc-tail analyze' "
 						    "says what it has");
+	if (search->time_on_trace)
+		return cli_error("no %s%s is within a second of that time; leave out --at, or see "
+				 "that moment with 'xtc-tail zoom'",
+				 query->by_task || query->by_worker || query->span ||
+						 query->field.name
+					 ? "such "
+					 : "",
+				 search->matching_spans ? "span" : "poll");
 	return report_off_the_trace(reading, false);
 }
 
