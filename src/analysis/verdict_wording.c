@@ -12,6 +12,21 @@ void wording_add(struct wording *wording, const char *line)
 		wording->evidence[wording->evidence_count++] = line;
 }
 
+/* The program's innermost frame; else the first in user space, with a name if any has one. */
+static const struct trace_frame *telling_frame(const struct trace_stack *stack)
+{
+	size_t own = calls_own_frame(stack), user = 0;
+
+	if (own < stack->depth)
+		return stack->frames[own];
+	while (user + 1 < stack->depth && stack->frames[user]->kernel)
+		user++;
+	for (size_t i = user; i < stack->depth; i++)
+		if (stack->frames[i]->symbolized)
+			return stack->frames[i];
+	return stack->frames[user];
+}
+
 /* " in fsync, called from save", or as much of that as is known. */
 static const char *where(struct trace *trace, const struct blame *blame, bool with_entry)
 {
@@ -24,12 +39,8 @@ static const char *where(struct trace *trace, const struct blame *blame, bool wi
 	if (frame && blame->caller)
 		return SAY(trace, " in %s, called from %s", say_name(frame->name).s,
 			   say_name(blame->caller->name).s);
-	if (!entry && !frame && blame->stack) {
-		size_t index = 0;
-		while (index + 1 < blame->stack->depth && blame->stack->frames[index]->kernel)
-			index++;
-		frame = blame->stack->frames[index];
-	}
+	if (!entry && !frame && blame->stack)
+		frame = telling_frame(blame->stack);
 	return entry || frame ? SAY(trace, " in %s", say_name(entry ? entry : frame->name).s) : "";
 }
 
@@ -72,6 +83,11 @@ static void word_running(struct wording *words, struct trace *trace, const struc
 	if (blame->frame)
 		ADD(words, trace, "%s is in %s of its %s.", say_name(blame->frame->name).s,
 		    text_count(blame->agreeing).s, text_plural(blame->samples, "on-CPU sample").s);
+	else if (blame->samples >= ENOUGH_EXPECTED && !system)
+		ADD(words, trace,
+		    "No function of the program's own is in most of its %s, so that is only the "
+		    "commonest.",
+		    text_plural(blame->samples, "on-CPU sample").s);
 	if (!blame->samples)
 		wording_add(words,
 			    verdict->expected_samples

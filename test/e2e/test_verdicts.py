@@ -555,3 +555,12 @@ def test_explain_says_when_its_subject_is_not_at_the_time_given(tmp_path):
         error = xtc_tail("explain", path, "--at", 4000, *argv, status=2).stderr
         assert f"no {missing} is within a second" in error
     assert "the trace runs from" in xtc_tail("explain", path, "--at", 20000, status=2).stderr
+
+
+def test_samples_that_disagree_are_said_to(ask):
+    trace = Trace(**SAMPLED).busy(0, 50, 1, 50).running(0, 20, "std::now burn")
+    for ms, name in ((25, "a"), (35, "b"), (45, "c")):
+        trace.sample(ms, name)
+    verdict = ask(trace, "explain")["verdict"]
+    assert "computing in burn" in verdict["message"]
+    assert "only the commonest" in verdict["evidence"][0]
