@@ -145,6 +145,19 @@ static void find_dominant(struct zoom_view *view, const struct history *history)
 									view->dominant->worker});
 }
 
+static void find_most_delayed(struct zoom_view *view)
+{
+	uint64_t longest_ns = LONG_NS;
+
+	VEC_FOR (row, view->polls) {
+		uint64_t ns = interval_ns(poll_wait(&row->poll));
+		if (row->poll.readiness == READY_WOKEN && ns > longest_ns) {
+			view->most_delayed = row;
+			longest_ns = ns;
+		}
+	}
+}
+
 static void settle(void *self, uint64_t until_ns)
 {
 	struct zoom *zoom = self;
@@ -177,6 +190,7 @@ static void settle(void *self, uint64_t until_ns)
 	VEC_SORT(view->workers, by_worker);
 	VEC_SORT(view->threads, busiest_first);
 	find_dominant(view, history);
+	find_most_delayed(view);
 }
 
 static void forget_threads(struct zoom *zoom)

@@ -44,6 +44,8 @@ struct zoom_view {
 	uint64_t depth_samples, depth_min, depth_max; /* of the global queue */
 	const struct zoom_poll *dominant; /* over LONG_NS, with the most time in it; or NULL */
 	struct inside spans;              /* of that poll */
+	const struct zoom_poll
+		*most_delayed; /* woken, with the longest wait over LONG_NS; or NULL */
 };
 
 struct zoom {

@@ -564,3 +564,10 @@ def test_samples_that_disagree_are_said_to(ask):
     verdict = ask(trace, "explain")["verdict"]
     assert "computing in burn" in verdict["message"]
     assert "only the commonest" in verdict["evidence"][0]
+
+
+def test_zoom_does_not_fold_away_the_longest_wait(tmp_path):
+    trace = quiet(Trace(), 60, 0).wake(0.5, 77).poll(30.5, 30.6, 77)
+    text = xtc_tail("zoom", trace.save(tmp_path / "t.d9"), 30, 30).stdout
+    assert "short polls" in text and "30.00 ms         77" in text
+    assert text.endswith(" --task 77\n")

@@ -59,7 +59,9 @@ static void print_polls(const struct options *options, const struct zoom_view *v
 		puts("        at ms worker  duration     queued       task  location");
 	for (size_t i = 0, end; i < count; i = end) {
 		uint64_t ns = 0;
-		for (end = i; folds && end < count && !rows[end].verdict; end++)
+		for (end = i;
+		     folds && end < count && !rows[end].verdict && &rows[end] != view->most_delayed;
+		     end++)
 			ns += interval_ns(rows[end].poll.at);
 		if (end - i > 2) {
 			printf("  %11s %6s %9s  in %s\n",
@@ -180,20 +182,32 @@ static void print_view(const struct options *options, const struct zoom_view *vi
 	putchar('\n');
 }
 
+static uint64_t longest_wait_ns(const struct zoom_view *view)
+{
+	return interval_ns(poll_wait(&view->most_delayed->poll));
+}
+
 static void print_text(const struct options *options, const struct zoom *zoom)
 {
-	const struct zoom_view *worst = NULL;
+	const struct zoom_view *worst = NULL, *delayed = NULL;
 
 	VEC_FOR (view, zoom->views) {
 		print_view(options, view);
 		if (view->dominant && (!worst || interval_ns(view->dominant->poll.at) >
 							 interval_ns(worst->dominant->poll.at)))
 			worst = view;
+		if (view->most_delayed &&
+		    (!delayed || longest_wait_ns(view) > longest_wait_ns(delayed)))
+			delayed = view;
 	}
 	fputs("Next: ", stdout);
 	if (worst) {
 		print_explain_poll(&options->reading, worst->process, worst->dominant->poll.at,
 				   worst->dominant->worker);
+	} else if (delayed) {
+		const struct past_poll *poll = &delayed->most_delayed->poll;
+		print_explain_turn(&options->reading, delayed->process, poll_wait(poll),
+				   poll->task);
 	} else {
 		const struct zoom_view *view = zoom->views.items;
 		reading_print_command(&options->reading, "events", view->process);
