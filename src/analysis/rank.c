@@ -162,7 +162,11 @@ static void on_process_end(void *self, const struct trace_process *process)
 	rank->window.clockless += !place_window(rank, process);
 	if (!touches_window(rank, process->first_ns, process->last_ns + 1))
 		return;
-	rank->window.processes++;
+	if (!rank->window.processes++) {
+		rank->process = process;
+		rank->from_ns = time->from_ns;
+		rank->to_ns = time->to_ns;
+	}
 	rank->window.wrapped += time->from_ns < rank->whole_from_ns;
 	rank->window.shortened +=
 		!rank->options.from.given && rank->whole_from_ns > process->first_ns;

@@ -37,6 +37,9 @@ struct rank {
 	uint64_t samples;        /* on-CPU, in the whole trace */
 	const char *run;         /* a sentence on utilization, scheduling delay and queue depth */
 	VEC(const char *) notes; /* what the ranking includes or lacks */
+	/* The window, on the clock of the first process in it. */
+	const struct trace_process *process;
+	uint64_t from_ns, to_ns;
 
 	/* Private. */
 	struct trace *trace;

@@ -113,3 +113,22 @@ def test_a_real_trace():
     assert sum(folded(path).values()) == xtc_tail_json("analyze", path)["samples"]["on_cpu"]
     text = xtc_tail("flamegraph", path, "--off-cpu", "--task", 112, "--worst-poll").stdout
     assert "50.28 ms poll of task 112" in text and "__GI___socket" in text
+
+
+@pytest.mark.parametrize("options, expected", [
+    ("--task 1 --span get --from 1 --to 20 --sample 9 --max-segment 1M",
+     "flamegraph --sample 9 --max-segment 1048576 --off-cpu --task 1 --span get --from 1.000 "
+     "--to 20.000"),
+    ("--worker 0 --location net --min-poll 2 --field request=42",
+     "flamegraph --off-cpu --worker 0 --field request=42 --location net --min-poll 2.000"),
+    ("--off-cpu --from 10 --to 20", "zoom 15.000 6"),
+    ("--off-cpu --task 1 --worker 0", "explain --task 1 --worker 0")])
+def test_the_next_command_keeps_the_filters(trace, options, expected):
+    argv = xtc_tail("flamegraph", trace, *options.split()).stdout.splitlines()[-1].split()[2:]
+    assert " ".join(argv[:1] + argv[2:]) == expected
+    xtc_tail(*argv)
+
+
+def test_a_file_is_reported(trace, tmp_path):
+    text = xtc_tail("flamegraph", trace, "-o", tmp_path / "f.html").stdout
+    assert text.startswith("Wrote 7 samples to ") and "\nNext: xtc-tail " in text

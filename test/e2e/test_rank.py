@@ -160,3 +160,10 @@ def test_real_traces_match_the_expected_shares():
     for name, shares in ranked.items():
         got = xtc_tail_json("rank", shared("dial9-traces") / name)["components"]
         assert {row["name"]: row["share"] for row in got} == pytest.approx(shares, abs=0.0001)
+
+
+def test_the_next_command_keeps_the_window(tmp_path):
+    path = service().sample(85, "main/a/b", 1).save(tmp_path / "t.bin")
+    for options in (("--from", 5, "--to", 95), window(tmp_path, startNs=at(5), endNs=at(95))):
+        line = xtc_tail("rank", path, *options).stdout.splitlines()[-2]
+        assert line.endswith(" --span inner --from 5.000 --to 95.000")

@@ -89,9 +89,55 @@ static bool profile(struct flame *flame, size_t kinds, struct reading *reading,
 	return true;
 }
 
+static void print_time(const char *prefix, struct trace_time time)
+{
+	if (time.given && time.wall)
+		printf("%s%s", prefix, text_wall_time((uint64_t)time.ns).s);
+	else if (time.given)
+		printf("%s%.3f", prefix, (double)time.ns / 1e6);
+}
+
+/* The filters that explain has too. */
+static void print_subject_filters(const struct filter *filter)
+{
+	if (filter->by_task)
+		printf(" --task %" PRIu64, filter->task);
+	if (filter->by_worker)
+		printf(" --worker %" PRIu64, filter->worker);
+	reading_print_option("field", filter->field.name); /* it runs on into =VALUE */
+}
+
+static void suggest_off_cpu(const struct flamegraph *command)
+{
+	const struct flame_options *options = &command->options;
+
+	reading_print_command(&command->reading, "flamegraph", NULL);
+	fputs(" --off-cpu", stdout);
+	print_subject_filters(&options->filter);
+	reading_print_option("location", options->location);
+	reading_print_option("span", options->span);
+	print_time(" --min-poll ", command->min_poll);
+	print_time(" --from ", options->filter.from);
+	print_time(" --to ", options->filter.to);
+	reading_print_option("diff", command->diff);
+}
+
+/* explain would take the worst of the whole trace, which may lie outside the window. */
+static void suggest_zoom(const struct flamegraph *command)
+{
+	struct trace_time from = command->options.filter.from;
+	int64_t half_ns = (command->options.filter.to.ns - from.ns) / 2;
+
+	reading_print_command(&command->reading, "zoom", NULL);
+	from.ns += half_ns;
+	print_time(" ", from);
+	printf(" %" PRId64, half_ns / (int64_t)NS_PER_MS + 1);
+}
+
 static void suggest(const struct flamegraph *command, const struct flame *flame)
 {
 	const struct flame_options *options = &flame->options;
+	const struct filter *filter = &options->filter;
 	const struct trace_process *process = flame->worst_poll.process;
 
 	fputs("\nNext: ", stdout);
@@ -102,12 +148,15 @@ static void suggest(const struct flamegraph *command, const struct flame *flame)
 				   flame->worst_poll.start_ns + flame->worst_poll.duration_ns / 2)
 			       .s);
 	} else if (!options->off_cpu && flame->off_cpu_in_poll) {
-		reading_print_command(&command->reading, "flamegraph", NULL);
-		fputs(" --off-cpu", stdout);
+		suggest_off_cpu(command);
+	} else if (filter->from.given && filter->to.given && filter->from.wall == filter->to.wall &&
+		   filter->from.ns >= 0) {
+		suggest_zoom(command);
 	} else {
 		reading_print_command(&command->reading, "explain", NULL);
-		if (options->filter.by_task)
-			printf(" --task %" PRIu64, options->filter.task);
+		print_subject_filters(filter);
+		if (options->span && !strpbrk(options->span, "*?["))
+			reading_print_option("span", options->span);
 	}
 	putchar('\n');
 }
@@ -116,6 +165,7 @@ static bool write_result(const struct flamegraph *command, const struct flame_re
 			 size_t kinds)
 {
 	bool text = !command->folded && !command->reading.json && !command->html;
+	bool to_file = !output_is_stdout(command->output);
 	struct output output;
 
 	if (!output_open(&output, command->output, false, &command->reading))
@@ -129,9 +179,18 @@ static bool write_result(const struct flamegraph *command, const struct flame_re
 		flame_write_json(output.file, result);
 	else if (result->now->samples || result->base)
 		flame_write_text(output.file, result);
-	if (text && output_is_stdout(command->output) && result->now->samples)
+	if (text && !to_file && result->now->samples)
 		suggest(command, result->now);
-	return output_close(&output, true);
+	if (!output_close(&output, true))
+		return false;
+	if (to_file && !command->reading.json) {
+		printf("Wrote %s to %s.%s\n", text_plural(result->now->samples, "sample").s,
+		       text_safe(command->output, 120).s,
+		       command->html ? " Open it in a browser." : "");
+		if (result->now->samples)
+			suggest(command, result->now);
+	}
+	return true;
 }
 
 static const char *conflict(const struct flamegraph *command)

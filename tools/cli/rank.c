@@ -57,6 +57,23 @@ static void print_row(const struct rank *rank, uint64_t ns, const char *name)
 	       name);
 }
 
+static void print_next(const struct rank_command *command)
+{
+	const struct rank *rank = &command->rank;
+
+	fputs("\nNext: ", stdout);
+	reading_print_command(&command->reading, rank->samples ? "flamegraph" : "analyze", NULL);
+	if (!rank->samples)
+		return;
+	reading_print_option(rank->options.by_location ? "location" : "span",
+			     rank->components.items->name);
+	if (rank->options.from.given)
+		reading_print_option("from", text_offset(rank->process, rank->from_ns).s);
+	/* An end that stands for "never" has no offset. */
+	if (rank->options.to.given && rank->to_ns < INT64_MAX / 2)
+		reading_print_option("to", text_offset(rank->process, rank->to_ns).s);
+}
+
 static void print_ranking(const struct rank_command *command)
 {
 	const struct rank *rank = &command->rank;
@@ -86,12 +103,7 @@ static void print_ranking(const struct rank_command *command)
 	if (rank->components.count > ROWS)
 		print_row(rank, others_ns, "(the others; --json lists them)");
 	print_row(rank, rank->unattributed_ns, "(unattributed)");
-	fputs("\nNext: ", stdout);
-	reading_print_command(&command->reading, rank->samples ? "flamegraph" : "analyze", NULL);
-	if (rank->samples) {
-		fputs(rank->options.by_location ? " --location " : " --span ", stdout);
-		text_write_shell_word(stdout, top->name);
-	}
+	print_next(command);
 	fputs("\nTop bottleneck: ", stdout);
 	text_write(stdout, top->name, strlen(top->name));
 	printf(" (%.1f%%)\n", 100 * top->share);

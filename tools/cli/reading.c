@@ -102,7 +102,7 @@ static bool several_processes(const struct reading *reading)
 	return trace_inputs(reading->trace)->processes.count > 1;
 }
 
-static void print_option(const char *name, const char *value)
+void reading_print_option(const char *name, const char *value)
 {
 	if (!value)
 		return;
@@ -113,7 +113,7 @@ static void print_option(const char *name, const char *value)
 static void print_moment(const char *name, uint64_t unix_ns)
 {
 	if (unix_ns)
-		print_option(name, text_wall_time(unix_ns).s);
+		reading_print_option(name, text_wall_time(unix_ns).s);
 }
 
 void reading_print_command(const struct reading *reading, const char *command,
@@ -127,12 +127,16 @@ void reading_print_command(const struct reading *reading, const char *command,
 		fputs(reading->paths.items[i][0] == '-' ? " ./" : " ", stdout);
 		text_write_shell_word(stdout, reading->paths.items[i]);
 	}
-	print_option("endpoint-url", reading->options.endpoint_url);
-	print_option("service", reading->options.selection.service);
-	print_option("host", reading->options.selection.host);
+	reading_print_option("endpoint-url", reading->options.endpoint_url);
+	reading_print_option("service", reading->options.selection.service);
+	reading_print_option("host", reading->options.selection.host);
 	print_moment("since", reading->options.selection.since_unix_ns);
 	print_moment("until", reading->options.selection.until_unix_ns);
-	print_option("process", chosen);
+	if (reading->options.sample_files)
+		printf(" --sample %" PRIu64, reading->options.sample_files);
+	if (reading->options.max_segment_bytes)
+		printf(" --max-segment %" PRIu64, reading->options.max_segment_bytes);
+	reading_print_option("process", chosen);
 }
 
 struct text text_offset(const struct trace_process *process, uint64_t time_ns)

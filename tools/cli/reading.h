@@ -32,6 +32,8 @@ bool reading_run(struct reading *reading);
 /* Prints "xtc-tail COMMAND PATH...", and --process if `process` is one of several. No newline. */
 void reading_print_command(const struct reading *reading, const char *command,
 			   const struct trace_process *process);
+/* Adds " --NAME VALUE" to it, quoted for a shell. Nothing if `value` is NULL. */
+void reading_print_option(const char *name, const char *value);
 
 /* Milliseconds as the command line takes them: 1234.567 */
 struct text text_offset(const struct trace_process *process, uint64_t time_ns);
