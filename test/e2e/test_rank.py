@@ -167,3 +167,9 @@ def test_the_next_command_keeps_the_window(tmp_path):
     for options in (("--from", 5, "--to", 95), window(tmp_path, startNs=at(5), endNs=at(95))):
         line = xtc_tail("rank", path, *options).stdout.splitlines()[-2]
         assert line.endswith(" --span inner --from 5.000 --to 95.000")
+
+
+def test_a_top_bottleneck_of_the_lesser_half_is_doubted(tmp_path):
+    for trace, doubted in ((service(), False), (service().poll(200, 210, 3), True)):
+        notes = xtc_tail_json("rank", trace.save(tmp_path / "t.bin"))["notes"]
+        assert any("in no span" in note for note in notes) == doubted
