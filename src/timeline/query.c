@@ -122,6 +122,20 @@ static void add_overhang(const struct track *track, size_t low, uint64_t from_ns
 	VEC_SORT(out->list, earliest_first);
 }
 
+/* Polls get every pixel. The rest is context, and would be most of an answer's size. */
+static uint64_t pixels_a_part(const struct track *track)
+{
+	switch (track->kind) {
+	case TRACK_POLLS:
+	case TRACK_GAPS:
+		return 1;
+	case TRACK_PARKS:
+		return 8;
+	default:
+		return 3;
+	}
+}
+
 void track_query(const struct track *track, struct window window, uint64_t pixels,
 		 struct bundles *out)
 {
@@ -130,7 +144,8 @@ void track_query(const struct track *track, struct window window, uint64_t pixel
 	size_t low = first_from(track, 0, track->marks.count, from_ns);
 	size_t high = first_from(track, low, track->marks.count, until_ns + 1);
 	/* Parts lie on a fixed grid, so that a pan does not regroup what stays in view. */
-	uint64_t part_ns = trace_elapsed(from_ns, until_ns) / pixels + 1;
+	uint64_t pixel_ns = trace_elapsed(from_ns, until_ns) / pixels + 1;
+	uint64_t part_ns = trace_min(pixel_ns, UINT64_MAX / 16) * pixels_a_part(track);
 	bool each = high - low <= pixels;
 
 	out->list.count = 0;

@@ -25,7 +25,8 @@ void track_index(struct track *track);
 
 /*
  * Replaces `out` with the marks that touch the window, by time. Those that start in the same one
- * of `pixels` equal parts share a bundle, unless the window holds no more marks than pixels.
+ * of `pixels` equal parts share a bundle, unless the window holds no more marks than pixels. For
+ * tracks other than polls, a part is several pixels wide.
  */
 void track_query(const struct track *track, struct window window, uint64_t pixels,
 		 struct bundles *out);

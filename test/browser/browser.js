@@ -5,15 +5,14 @@ import { createRequire } from "node:module";
 
 const { chromium } = createRequire(new URL("../../tools/node/", import.meta.url))("playwright-core");
 
-export async function withBrowser(work, options = {}) {
-  const browser = await chromium.launch({
-    executablePath: process.env.XTC_TEST_CHROMIUM,
-    args: ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-      "--disable-component-update", "--disable-sync"],
-  });
+export const FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+  "--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+
+export async function withBrowser(work) {
+  const browser = await chromium.launch({ executablePath: process.env.XTC_TEST_CHROMIUM, args: FLAGS });
   const faults = [];
   try {
-    const page = await browser.newPage({ viewport: { width: 1400, height: 900 }, ...options });
+    const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
     page.setDefaultTimeout(90000);
     page.on("console", (message) => ["error", "warning"].includes(message.type()) && faults.push(message.text()));
     page.on("pageerror", (error) => faults.push(String(error.stack)));

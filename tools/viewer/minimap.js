@@ -68,12 +68,15 @@ export class Minimap {
     const most = this.busy.reduce((a, b) => Math.max(a, b), 1);
     const each = scale.width / this.busy.length;
     this.view = view;
+    const bars = painter.use("poll1");
+    /** @type {[number, number, number][]} */
+    const caps = [];
     this.busy.forEach((busy, at) => {
       const tall = Math.ceil((height - 12) * Math.sqrt(busy / most));
-      const [x, wide] = [Math.floor(at * each), Math.ceil(each)];
-      painter.use("poll1").fillRect(x, height - tall, wide, tall);
-      if (this.worst[at] >= POLL_STEPS[2]) painter.use(pollInk(this.worst[at])).fillRect(x, height - tall - 2, Math.max(2, wide), 5);
+      bars.fillRect(Math.floor(at * each), height - tall, Math.ceil(each), tall);
+      if (this.worst[at] >= POLL_STEPS[2]) caps.push([this.worst[at], Math.floor(at * each), height - tall - 2]);
     });
+    for (const [worst, x, y] of caps.sort(([a], [b]) => a - b)) painter.use(pollInk(worst)).fillRect(x, y, Math.max(2, Math.ceil(each)), 5);
     for (const gap of this.gaps) {
       const [x, wide] = painter.across(gap);
       painter.hatch(x, 0, wide, height - 1);

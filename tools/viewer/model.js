@@ -30,21 +30,6 @@
  * @typedef {Period & {processes: Process[], tracks: Track[]}} Outline
  * @typedef {{name: string, file: string, line: number, kernel: boolean}} Frame
  *
- * @typedef {object} Mark One thing that happened, or the worst of `count` in a row.
- * @property {Track} track
- * @property {number} start
- * @property {number} length
- * @property {string | null} task
- * @property {string} label
- * @property {string | null} waker
- * @property {Frame[]} stack leaf first
- * @property {number} flags
- * @property {number} value
- * @property {number} count
- * @property {number} total their summed length; in a series, the last level
- * @property {number} from
- * @property {number} until
- *
  * @typedef {Map<number, Mark[]>} Marks by track
  * @typedef {Record<string, any[][]>} WireMarks
  * @typedef {Period & {process: number, marks: WireMarks, exact: boolean}} Scene
@@ -87,6 +72,61 @@ export const EARLY_NS = 256;
 
 const ENDINGS = ["yielded", "exited", "was suspended by a nested poll", "parked", "parked on a timer",
   "parked on a descriptor", "parked for a message", "parked on I/O"];
+
+/**
+ * One thing that happened, or the worst of `count` in a row. It reads the row that it came as,
+ * since every pan makes thousands and a copy would box each number.
+ */
+export class Mark {
+  /**
+   * @param {Track} track
+   * @param {any[]} row
+   * @param {{labels: Names["labels"], stacks: Record<string, Frame[]>}} words
+   */
+  constructor(track, row, words) {
+    this.track = track;
+    this.row = row;
+    this.words = words;
+  }
+
+  /** @returns {number} */
+  get start() { return this.row[0]; }
+  /** @returns {number} */
+  get length() { return this.row[1]; }
+  get task() { return this.row[2] ? String(this.row[2]) : null; }
+  get label() { return this.words.labels[this.row[3]] ?? ""; }
+  get waker() { return this.track.kind === "polls" && this.row[4] ? String(this.row[4]) : null; }
+  /** Leaf first. */
+  get stack() { return this.words.stacks[hasStacks(this.track) ? this.row[4] : 0]; }
+  /** @returns {number} */
+  get flags() { return this.row[5]; }
+  /** @returns {number} */
+  get value() { return this.row[6]; }
+  get bundled() { return this.row.length > 7; }
+  /** @returns {number} */
+  get count() { return this.bundled ? this.row[7] : 1; }
+  /** @returns {number} their summed length; in a series, the last level */
+  get total() { return this.row[this.bundled ? 8 : this.track.kind === "series" ? 6 : 1]; }
+  /** @returns {number} */
+  get from() { return this.row[this.bundled ? 9 : 0]; }
+  /** @returns {number} */
+  get until() { return this.bundled ? this.row[10] : this.start + this.length; }
+
+  /** Without the others that it stands for. */
+  alone() {
+    return this.bundled ? new Mark(this.track, this.row.slice(0, 7), this.words) : this;
+  }
+
+  /**
+   * A wait, with only that part of its weight which lies in a period.
+   * @param {Period} period
+   */
+  within(period) {
+    const { count, from, until } = this;
+    const share = until > from ? (Math.min(until, period.until) - Math.max(from, period.from)) / (until - from) : 1;
+    return new Mark(this.track, [...this.row.slice(0, 7), count, share * (count === 1 ? this.value : this.total), from, until], this.words);
+  }
+}
 
 /**
  * @param {Mark} poll
@@ -135,24 +175,9 @@ export function markDecoder(outline, names) {
   }
   for (const [id, list] of Object.entries(names.stacks)) stacks[id] = list.map((at) => frames[at]);
 
-  /** @type {(track: Track, row: any[]) => Mark} */
-  const decode = (track, row) => ({
-    track,
-    start: row[0],
-    length: row[1],
-    task: row[2] ? String(row[2]) : null,
-    label: names.labels[row[3]] ?? "",
-    waker: track.kind === "polls" && row[4] ? String(row[4]) : null,
-    stack: stacks[hasStacks(track) ? row[4] : 0],
-    flags: row[5],
-    value: row[6],
-    count: row[7] ?? 1,
-    total: row[8] ?? row[track.kind === "series" ? 6 : 1],
-    from: row[9] ?? row[0],
-    until: row[10] ?? row[0] + row[1],
-  });
+  const words = { labels: names.labels, stacks };
   return (wire) => new Map(Object.entries(wire).map(([id, rows]) =>
-    [Number(id), rows.map((row) => decode(outline.tracks[Number(id)], row))]));
+    [Number(id), rows.map((row) => new Mark(outline.tracks[Number(id)], row, words))]));
 }
 
 /** @param {Marks} marks */

@@ -48,6 +48,23 @@ export function ticksOf(scale, wallClock) {
   });
 }
 
+/**
+ * Boxes that touch and are alike are filled as one.
+ * @param {CanvasRenderingContext2D} context
+ * @param {Box[]} boxes
+ * @param {number} top
+ */
+function fillRuns(context, boxes, top) {
+  for (let at = 0; at < boxes.length;) {
+    const { x, y, w, h } = boxes[at++];
+    let right = x + w;
+    for (; at < boxes.length && boxes[at].y === y && boxes[at].h === h && boxes[at].x >= x && boxes[at].x <= right; at++) {
+      right = Math.max(right, boxes[at].x + boxes[at].w);
+    }
+    context.fillRect(x, top + y, right - x, h);
+  }
+}
+
 /** One frame of a canvas, at its size on the screen. */
 export class Painter {
   /** @type {Map<string, string>} */
@@ -59,14 +76,15 @@ export class Painter {
    */
   constructor(canvas, period) {
     const { clientWidth, clientHeight } = canvas;
-    canvas.width = Math.round(clientWidth * devicePixelRatio);
-    canvas.height = Math.round(clientHeight * devicePixelRatio);
+    const [width, height] = [clientWidth, clientHeight].map((size) => Math.round(size * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     this.height = clientHeight;
     /** @type {Scale} */
     this.scale = { from: period.from, until: Math.max(period.until, period.from + 1), width: Math.max(1, clientWidth) };
     this.style = getComputedStyle(canvas);
     this.context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-    this.context.scale(devicePixelRatio, devicePixelRatio);
+    this.context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    this.context.clearRect(0, 0, clientWidth + 1, clientHeight + 1);
     this.context.font = CANVAS_FONT;
     this.context.textBaseline = "middle";
   }
@@ -145,11 +163,8 @@ export class Painter {
     const byInk = new Map(INKS.map((ink) => [ink, []]));
     for (const box of boxes) byInk.get(box.ink)?.push(box);
     for (const [ink, list] of byInk) {
-      const context = this.use(ink);
-      for (const box of list) {
-        if (ink === "gap") this.hatch(box.x, top, box.w, box.h);
-        else context.fillRect(box.x, top + box.y, box.w, box.h);
-      }
+      if (ink === "gap") for (const box of list) this.hatch(box.x, top, box.w, box.h);
+      else if (list.length) fillRuns(this.use(ink), list, top);
     }
     for (const box of boxes) if (box.text) this.caption(box, top);
   }
@@ -167,10 +182,14 @@ export class Painter {
     const boxes = boxesOf(row, marks, scale);
     const fades = (/** @type {Box} */ box) => box.ink !== "gap" && row.type !== "series" &&
       (found || (task && box.mark.task !== task && box.ink !== "park"));
-    context.globalAlpha = found ? 0.2 : 0.5;
-    this.boxes(boxes.filter(fades), top);
-    context.globalAlpha = 1;
-    this.boxes(found ? boxes.filter((box) => !fades(box)).concat(boxesOf(row, found, scale)) : boxes.filter((box) => !fades(box)), top);
+    if (found || task) {
+      context.globalAlpha = found ? 0.2 : 0.5;
+      this.boxes(boxes.filter(fades), top);
+      context.globalAlpha = 1;
+      this.boxes(boxes.filter((box) => !fades(box)).concat(found ? boxesOf(row, found, scale) : []), top);
+    } else {
+      this.boxes(boxes, top);
+    }
 
     const [before, after] = [xOf(scale, process.from), xOf(scale, process.until)];
     if (before > 1) this.hatch(0, top, Math.min(before, scale.width), row.height);

@@ -1,3 +1,4 @@
+import { clamp } from "./dom.js";
 import { amount, shortLocation } from "./format.js";
 import { FLAG } from "./model.js";
 
@@ -18,13 +19,15 @@ export const INKS = /** @type {const} */ (["park", "life", "level", "level-top",
 /** Where the colour of a poll changes. */
 export const POLL_STEPS = [1e4, 1e5, 1e6, 1e7, 5e7];
 
+const POLL_INKS = INKS.filter((ink) => ink.startsWith("poll"));
 const POLLS_TOP = 11;
 const POLLS_HEIGHT = 24;
 
 /** @param {number} ns */
 export function pollInk(ns) {
-  const step = POLL_STEPS.findIndex((limit) => ns < limit);
-  return /** @type {Ink} */ (`poll${step < 0 ? POLL_STEPS.length : step}`);
+  let step = 0;
+  while (step < POLL_STEPS.length && ns >= POLL_STEPS[step]) step++;
+  return POLL_INKS[step];
 }
 
 /**
@@ -62,8 +65,8 @@ class Boxes {
   add(mark, ink, y, h, from = mark.from, until = mark.until, least = 1) {
     const left = xOf(this.scale, from);
     const right = xOf(this.scale, until);
-    const x = Math.floor(Math.max(left, -2));
-    const w = Math.max(least, Math.floor(Math.min(right, this.scale.width + 2)) - x);
+    const x = clamp(left, -2, this.scale.width + 2) | 0;
+    const w = Math.max(least, (clamp(right, -2, this.scale.width + 2) | 0) - x);
     /** @type {Box} */
     const box = { x, y, w, h, ink, mark };
     if (right >= 0 && left <= this.scale.width) this.list.push(box);

@@ -106,17 +106,6 @@ function hasText(mark, text) {
 }
 
 /**
- * @param {Mark} mark
- * @param {Period} period
- * @returns {Mark}
- */
-function cutTo(mark, { from, until }) {
-  const inside = Math.min(mark.until, until) - Math.max(mark.from, from);
-  const weight = mark.count === 1 ? mark.value : mark.total;
-  return { ...mark, total: mark.until > mark.from ? (weight * inside) / (mark.until - mark.from) : weight };
-}
-
-/**
  * @param {{outline: Outline, names: import("./model.js").Names, scenes: Scene[], stacks: Scene,
  *   verdict: Verdict}} data
  * @returns {Source}
@@ -141,22 +130,14 @@ export function embeddedSource(data) {
           (!query.task || mark.task === query.task) && (!text || hasText(mark, text)));
         exact &&= whole || found.every((mark) => mark.count === 1);
         // The others in a bundle may be any task's, and have any text.
-        const alone = query.task || text ? found.map(withoutBundle) : found;
-        marks.set(id, query.stacks && !whole ? alone.map((mark) => cutTo(mark, query)) : alone);
+        const alone = query.task || text ? found.map((mark) => mark.alone()) : found;
+        marks.set(id, query.stacks && !whole ? alone.map((mark) => mark.within(query)) : alone);
       }
       return { marks, exact };
     },
     verdict: async () => data.verdict,
     outdated: async () => false,
   };
-}
-
-/**
- * @param {Mark} mark
- * @returns {Mark}
- */
-function withoutBundle(mark) {
-  return { ...mark, count: 1, total: mark.length, from: mark.start, until: mark.start + mark.length };
 }
 
 /**

@@ -23,10 +23,11 @@ import { boxesOf, markAt, xOf } from "./shapes.js";
  */
 
 const SHORTEST_VIEW_NS = 200;
+const STALE_PAINT_MS = 80;
 
 /**
- * The lanes, their axis and the minimap. It paints what it has at once, and again when the marks
- * for the new view arrive; `aria-busy` is false when the picture is whole.
+ * The lanes, their axis and the minimap. It paints when the marks for a new view arrive, and
+ * meanwhile with the old ones if they are slow. `aria-busy` is false when the picture is whole.
  */
 export class Timeline {
   process = 0;
@@ -54,6 +55,7 @@ export class Timeline {
   wanted = false;
   loading = false;
   painting = false;
+  staleTimer = 0;
 
   /**
    * @param {import("./source.js").Source} source
@@ -181,7 +183,7 @@ export class Timeline {
     this.wanted = true;
     this.element.ariaBusy = "true";
     this.load();
-    this.repaint();
+    this.staleTimer ||= setTimeout(() => this.repaint(), STALE_PAINT_MS);
     this.listener.onChange();
   }
 
@@ -206,11 +208,14 @@ export class Timeline {
       }
     } catch (error) {
       this.listener.onError(error);
+      this.repaint();
     }
     this.loading = false;
   }
 
   repaint() {
+    clearTimeout(this.staleTimer);
+    this.staleTimer = 0;
     if (this.painting) return;
     this.painting = true;
     requestAnimationFrame(() => {

@@ -1,12 +1,15 @@
 #include "api.h"
 
 #include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "findings.h"
 #include "scene.h"
 
 #define MAX_PIXELS 20000
 #define MAX_FINDINGS 500
+#define JUDGING_NICENESS 5
 #define MARKS_KEPT (4U << 20) /* in views other than the latest */
 
 /* The marks of the latest task or search, so that a pan does not look for them again. */
@@ -248,6 +251,13 @@ static void judge(void *argument)
 	judging->result = findings_json(&judging->findings, MAX_FINDINGS, SIZE_MAX);
 }
 
+static void *judge_gently(void *judging)
+{
+	setpriority(PRIO_PROCESS, (id_t)gettid(), JUDGING_NICENESS);
+	mem_guard(judge, judging);
+	return NULL;
+}
+
 /* A second read, without the lock: the picture comes first, and can be moved meanwhile. */
 static void answer_findings(struct call *call)
 {
@@ -259,9 +269,11 @@ static void answer_findings(struct call *call)
 		return;
 	call->choice = choice_copy(&view->choice);
 	struct judging judging = {choice_open(&call->choice, call->api->shelf.options)};
+	pthread_t thread; /* of its own, since a priority cannot be raised again */
 
 	pthread_mutex_unlock(&call->api->lock);
-	mem_guard(judge, &judging);
+	if (pthread_create(&thread, NULL, judge_gently, &judging) == 0)
+		pthread_join(thread, NULL);
 	findings_free(&judging.findings);
 	trace_close(judging.trace);
 	pthread_mutex_lock(&call->api->lock);
