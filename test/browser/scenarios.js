@@ -74,6 +74,7 @@ async function navigates(page, url) {
   await page.keyboard.press("t");
   await page.keyboard.press("0");
   await addressWhen(page, (view) => !view.start && view.time === "wall");
+  await sees(page, ".stepper", /\d findings?/);
   await page.keyboard.press("n");
   await sees(page, ".panel h2", "held its worker");
   await addressWhen(page, (view) => view.finding === "1" && view.task === "7" && span(view) <= 120n * MS);

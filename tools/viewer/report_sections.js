@@ -27,7 +27,7 @@ export function coverageText({ lost, uncovered, truncated, sampled }) {
     truncated && "a file is cut",
     sampled && "only some files read",
   ];
-  return faults.filter(Boolean).join(", ") || "Complete";
+  return faults.filter(Boolean).join(", ") || "Nothing lost";
 }
 
 /** @param {Summary["setup"]} checks */
