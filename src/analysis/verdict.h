@@ -46,6 +46,7 @@ struct ahead {
 	uint64_t together;     /* polls of tasks that became runnable at about the same time */
 	const char *waker;     /* the location that woke most of those, or NULL */
 	uint64_t idle_workers; /* others that were parked for most of the wait */
+	uint64_t parks;        /* that the worker began during the longest wait */
 
 	const char *location; /* that took the most time; NULL if nothing was polled */
 	uint64_t location_polls, location_ns;

@@ -83,6 +83,16 @@ static uint64_t idle_workers(const struct history *history, struct piece piece)
 	return count;
 }
 
+static uint64_t parks_begun(struct piece piece)
+{
+	uint64_t count = 0;
+
+	HISTORY_FOR(period, piece.lane->periods, piece.at)
+	count += period->parked && period->at.start_ns > piece.at.start_ns &&
+		 period->at.start_ns < piece.at.end_ns;
+	return count;
+}
+
 static void take_largest(struct ahead *ahead, const struct map *shares)
 {
 	const struct share *largest = NULL;
@@ -138,6 +148,7 @@ struct verdict verdict_of_queue(const struct history *history, const struct piec
 	take_largest(ahead, &shares);
 	map_free(&shares);
 	ahead->idle_workers = idle_workers(history, *longest);
+	ahead->parks = parks_begun(*longest);
 	ahead->between_ns =
 		trace_elapsed(ahead->poll_ns + ahead->parked_ns, verdict.split.ns[SPLIT_QUEUED]);
 

@@ -257,6 +257,15 @@ static void word_queued(struct wording *words, struct trace *trace, const struct
 static void word_late_worker(struct wording *words, struct trace *trace,
 			     const struct verdict *verdict)
 {
+	/* One park can have raced with the wake. */
+	if (verdict->ahead.parks > 1) {
+		words->clause = SAY(trace, "passed over by its worker, which parked %s meanwhile",
+				    text_plural(verdict->ahead.parks, "time").s);
+		words->fix = "Look at where a woken task is queued: it may lie with another "
+			     "worker, or where a worker does not look before it parks.";
+		wording_add(words, "The trace does not show which queue held it.");
+		return;
+	}
 	words->clause = "waiting for a worker that stayed parked";
 	words->fix =
 		"Check that a wake from another thread rouses the worker, and that the machine "

@@ -571,3 +571,12 @@ def test_zoom_does_not_fold_away_the_longest_wait(tmp_path):
     text = xtc_tail("zoom", trace.save(tmp_path / "t.d9"), 30, 30).stdout
     assert "short polls" in text and "30.00 ms         77" in text
     assert text.endswith(" --task 77\n")
+
+
+def test_a_worker_that_kept_waking_did_not_stay_parked(findings):
+    trace = Trace().busy(0, 0.1, 1, 0.1).wake(1, 2).busy(30, 30.1, 2, 0.1)
+    assert "stayed parked" in findings(trace)[0]["message"]
+    for ms in (5, 10, 15):
+        trace.busy(ms, ms + 0.1, 1, 0.1)
+    [found] = findings(trace)
+    assert found["cause"] == "late-worker" and "parked 3 times meanwhile" in found["message"]
