@@ -94,7 +94,8 @@ def test_diff_compares_shares(tmp_path, trace):
     assert xtc_tail(*argv, "--folded").stdout.splitlines() == [
         "m;same 1 2", "m;new 0 2", "m;old 1 0"]
     rows = [line.split() for line in xtc_tail(*argv).stdout.splitlines()]
-    assert ["+50.0", "0.0%", "50.0%", "new"] in rows and ["-50.0", "50.0%", "0.0%", "old"] in rows
+    assert ["+50.0?", "0.0%", "50.0%", "new"] in rows
+    assert ["-50.0?", "50.0%", "0.0%", "old"] in rows
     assert not any("same" in row for row in rows)
 
     timed = Profile().start(0, 1).sample(1, "a", length_ms=1).end(3).save(tmp_path / "timed")
@@ -132,3 +133,14 @@ def test_the_next_command_keeps_the_filters(trace, options, expected):
 def test_a_file_is_reported(trace, tmp_path):
     text = xtc_tail("flamegraph", trace, "-o", tmp_path / "f.html").stdout
     assert text.startswith("Wrote 7 samples to ") and "\nNext: xtc-tail " in text
+
+
+@pytest.mark.parametrize("scale, doubted", [(1, True), (30, False)])
+def test_a_diff_marks_what_may_be_chance(tmp_path, scale, doubted):
+    for name, leaves in (("before", "aaaaabbbbb"), ("after", "aaaaaaabbb")):
+        profile = Profile().start(0, 1)
+        for ms, leaf in enumerate(leaves * scale):
+            profile.sample(ms + 1, "main/" + leaf)
+        profile.end(1000).save(tmp_path / name)
+    text = xtc_tail("flamegraph", tmp_path / "after", "--diff", tmp_path / "before").stdout
+    assert "+20.0" in text and ("+20.0?" in text) == doubted == ("chance" in text)

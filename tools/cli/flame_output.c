@@ -207,8 +207,24 @@ static int change_order(const void *left, const void *right)
 	return a->size != b->size ? ORDER(b->size, a->size) : ORDER(a->function, b->function);
 }
 
-static void write_changes(FILE *out, const struct flame_tree *tree, bool self)
+/* Whether two counts' shares differ by under two standard errors. Measured time has none. */
+static bool may_be_chance(const struct flame_result *result, struct flame_weight weight)
 {
+	struct flame_weight all = result->tree->nodes.items->total;
+
+	if (result->now->timed || result->base->timed || !all.now || !all.base)
+		return false;
+	double share = flame_share(weight.now + weight.base, all.now + all.base);
+	double change = flame_share_change(result->tree, weight);
+	return change * change <
+	       4 * share * (1 - share) * (1 / (double)all.now + 1 / (double)all.base);
+}
+
+/* Returns whether it marked any as chance. */
+static bool write_changes(FILE *out, const struct flame_result *result, bool self)
+{
+	const struct flame_tree *tree = result->tree;
+	bool marked = false;
 	VEC(struct change) changes = {0};
 
 	VEC_FOR (function, tree->functions) {
@@ -224,13 +240,16 @@ static void write_changes(FILE *out, const struct flame_tree *tree, bool self)
 	VEC_FOR (change, changes) {
 		struct flame_weight weight =
 			self ? change->function->self : change->function->total;
-		fprintf(out, "  %+6.1f  %5.1f%%  %5.1f%%  %s\n",
-			100 * flame_share_change(tree, weight),
+		bool chance = may_be_chance(result, weight);
+		marked |= chance;
+		fprintf(out, "  %+6.1f%c %5.1f%%  %5.1f%%  %s\n",
+			100 * flame_share_change(tree, weight), chance ? '?' : ' ',
 			100 * flame_share(weight.base, tree->nodes.items->total.base),
 			percent(tree, weight.now),
 			text_safe(change->function->name, NAME_COLUMNS).s);
 	}
 	free(changes.items);
+	return marked;
 }
 
 void flame_write_text(FILE *out, const struct flame_result *result)
@@ -241,7 +260,9 @@ void flame_write_text(FILE *out, const struct flame_result *result)
 	}
 	write_heading(out, "Base: ", result->base);
 	write_heading(out, "Now:  ", result->now);
-	if (!result->now->options.off_cpu && !result->now->options.reverse)
-		write_changes(out, result->tree, true);
-	write_changes(out, result->tree, false);
+	bool marked = !result->now->options.off_cpu && !result->now->options.reverse &&
+		      write_changes(out, result, true);
+	marked |= write_changes(out, result, false);
+	if (marked)
+		fputs("\n? marks a change that chance could give with so few samples.\n", out);
 }
