@@ -221,10 +221,17 @@ static void on_process_begin(void *self, const struct trace_process *process)
 	zoom->history.until_ns = trace_max(zoom->window.end_ns, 1);
 }
 
+static void on_segment(void *self, const struct trace_segment *segment)
+{
+	((struct zoom *)self)->saw_activity |=
+		(segment->kinds & (EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1)) != 0;
+}
+
 void zoom_observe(struct zoom *self, struct trace *trace)
 {
 	static const struct trace_hooks hooks = {
 		.process_begin = on_process_begin,
+		.segment = on_segment,
 		.sample = on_sample,
 		.worker_end = on_worker_end,
 		.needs_origin = true,

@@ -54,7 +54,7 @@ struct zoom {
 	uint64_t half_ns;
 
 	VEC(struct zoom_view) views; /* of the processes that the window touches */
-	bool lacked_clock;
+	bool lacked_clock, saw_activity;
 
 	/* Private. */
 	struct history history;

@@ -328,6 +328,8 @@ def test_an_empty_trace_is_never_healthy(tmp_path):
     path = Trace().save(tmp_path / "t")
     assert "empty-trace" in xtc_tail("flags", path, "--fail-on", "critical", status=1).stdout
     assert "the trace is empty" in xtc_tail("explain", path, status=2).stderr
+    assert "the trace is empty" in xtc_tail("zoom", path, 0, status=2).stderr
+    assert "has no events" in xtc_tail("slice", path, "-o", tmp_path / "slice.d9").stderr
 
 
 @pytest.mark.parametrize("level, status", [("info", 1), ("warning", 1), ("CRITICAL", 0)])

@@ -90,6 +90,8 @@ static bool cut(struct slice_command *command)
 		cli_warn("the slice holds %zu processes, which dial9 shows as one; --process picks "
 			 "one",
 			 slice->processes);
+	if (slice->processes && !slice->events)
+		cli_warn("the window has no events, so the slice only describes the recording");
 	if (slice->gaps)
 		cli_warn("events were lost inside the window; the slice records where");
 	return slice->processes && !slice->too_many_schemas;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "analysis/say.h"
+#include "analysis/setup.h"
 #include "commands.h"
 #include "sections.h"
 #include "verdicts.h"
@@ -328,9 +329,12 @@ static int run(int argc, char **argv)
 	zoom_observe(&zoom, options.reading.trace);
 	if (reading_run(&options.reading)) {
 		zoom_finish(&zoom);
-		status = zoom.views.count
-				 ? CLI_OK
-				 : report_off_the_trace(&options.reading, zoom.lacked_clock);
+		if (!zoom.saw_activity)
+			cli_error("the trace is empty: %s", setup_why_empty(options.reading.trace));
+		else if (!zoom.views.count)
+			report_off_the_trace(&options.reading, zoom.lacked_clock);
+		else
+			status = CLI_OK;
 	}
 	if (status == CLI_OK && options.reading.json)
 		print_json(&zoom);
