@@ -36,6 +36,15 @@ struct xt_last_crash {
 	uint64_t poll_ns;
 };
 
+/* The capabilities of one of our threads: see watch/rights.h. */
+struct xt_rights {
+	_Atomic uint32_t tid;
+	_Atomic uint32_t request; /* whose to copy << 1 | whether to keep them past setuid() */
+	_Atomic bool keeps;
+	bool has_none, has_surplus;
+	uint64_t look_ns;
+};
+
 struct xt_process {
 	/* A count of changes << 8 | the sources. A writer that has seen this value is up to date.
 	 */
@@ -53,6 +62,9 @@ struct xt_process {
 	_Atomic bool has_helper;
 	_Atomic uint32_t jobs_woken; /* a bit for each; the helper sleeps on it */
 	_Atomic uint32_t own_threads;
+	_Atomic bool helper_leaving;
+	uint32_t thread_returns;
+	struct xt_rights helper_rights, watchdog_rights;
 	struct {
 		_Atomic uint32_t asked, answered, live, tid;
 		_Atomic uint64_t deadline_ns;

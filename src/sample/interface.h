@@ -6,6 +6,8 @@
 #ifndef XT_SAMPLE_INTERFACE_H
 #define XT_SAMPLE_INTERFACE_H
 
+#include <signal.h>
+
 #include "record/facts.h"
 #include "record/samples.h"
 #include "record/settings.h"
@@ -14,6 +16,13 @@
 #define XT_SAMPLE_ENTRY "xtc_tail_sampler_"
 /* Its default action is nothing, so it cannot kill a program that resets its handlers or execs. */
 #define XT_SAMPLE_SIGNAL SIGURG
+#define XT_SAMPLE_COOKIE UINT64_C(0x78746300) /* in the signal's value, above the thread's id */
+
+static inline bool xt_is_sample_signal(const siginfo_t *info)
+{
+	return info->si_code == SI_TIMER &&
+	       (uintptr_t)info->si_value.sival_ptr >> 32 == XT_SAMPLE_COOKIE;
+}
 
 struct xt_sampler_host {
 	struct xt_arena *arena;

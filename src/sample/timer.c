@@ -19,7 +19,6 @@
 #define SIGNAL XT_SAMPLE_SIGNAL
 #define SLOTS 256
 #define PAGE_BYTES 4096
-#define COOKIE UINT64_C(0x78746300) /* in a signal's value, above the thread's id */
 #define SOON_NS 100000
 #define MOST_REPEATS 10000
 
@@ -92,8 +91,7 @@ static void on_signal(int number, siginfo_t *info, void *ucontext)
 	int saved = errno;
 
 	(void)number;
-	if (!slots || info->si_code != SI_TIMER ||
-	    (uintptr_t)info->si_value.sival_ptr >> 32 != COOKIE)
+	if (!slots || !xt_is_sample_signal(info))
 		return;
 	for (unsigned i = 0; i < SLOTS; i++) {
 		uint8_t free = SLOT_FREE;
@@ -182,7 +180,7 @@ bool timer_arm(struct thread *thread, uint64_t period_ns)
 	struct itimerspec when = {timespec_of(period_ns), timespec_of(first_ns)};
 
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): a signal's value has no 64-bit integer. */
-	event.sigev_value.sival_ptr = (void *)(uintptr_t)(COOKIE << 32 | thread->tid);
+	event.sigev_value.sival_ptr = (void *)(uintptr_t)(XT_SAMPLE_COOKIE << 32 | thread->tid);
 	event._sigev_un._tid = (pid_t)thread->tid;
 	if (blocks_signal(thread))
 		return false;

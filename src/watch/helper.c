@@ -12,11 +12,18 @@
 #include "record/sys.h"
 #include "record/writer.h"
 #include "watch/probe.h"
+#include "watch/rights.h"
 #include "watch/signals.h"
+#include "watch/stacks.h"
+#include "watch/watchdog.h"
 
 #define STACK_BYTES (2 << 20)
 #define UNSHARE_FIRST 2U /* CLOSE_RANGE_UNSHARE */
 #define LAST_THREAD_POLL_NS 20000000
+#define LEAVE_PATIENCE_NS UINT64_C(5000000000)
+#define LEAVE_POLL_NS 200000
+/* Each starts the samplers afresh, and abandons the tables that they had read. */
+#define MOST_RETURNS 8
 
 /* ThreadSanitizer knows a descriptor by its number alone. */
 #if defined(__has_feature)
@@ -152,6 +159,9 @@ static void serve(void)
 		uint32_t woken = atomic_exchange(&xt_process.jobs_woken, 0);
 		uint64_t next_ns = XT_NEVER;
 
+		xt_rights_follow(&xt_process.helper_rights);
+		if (atomic_exchange(&xt_process.helper_leaving, false))
+			break;
 		for (int job = 0; job < XT_JOBS; job++) {
 			xt_job_fn run = xt_acquire(jobs[job]);
 			uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
@@ -164,6 +174,9 @@ static void serve(void)
 		}
 		xt_sys_wait(&xt_process.jobs_woken, 0, next_ns);
 	}
+	xt_stacks_leave();
+	xt_store(xt_process.helper_rights.tid, 0);
+	atomic_store(&xt_process.has_helper, false);
 }
 
 static bool start_helper(void)
@@ -221,4 +234,40 @@ bool xt_helper_is_running(void)
 bool xt_helper_is_self(void)
 {
 	return is_helper;
+}
+
+bool xt_threads_leave(void)
+{
+	uint64_t deadline_ns = xt_clock_ns(CLOCK_MONOTONIC) + LEAVE_PATIENCE_NS;
+	uint32_t ours = xt_load(xt_process.own_threads);
+	int saved = errno;
+	bool only_ours = ours && xt_process_is_self() && count_threads() == ours + 1;
+
+	if (only_ours) {
+		atomic_store(&xt_process.helper_leaving, true);
+		xt_helper_wake(XT_JOB_SWITCH);
+		/* The helper would bring the watchdog back, so that goes second. */
+		while (count_threads() > 1 && xt_clock_ns(CLOCK_MONOTONIC) < deadline_ns) {
+			if (!xt_helper_is_running())
+				xt_watchdog_dismiss(deadline_ns);
+			nanosleep(&(struct timespec){0, LEAVE_POLL_NS}, NULL);
+		}
+		atomic_store(&xt_process.helper_leaving, false);
+	}
+	errno = saved;
+	return only_ours;
+}
+
+void xt_threads_return(void)
+{
+	int saved = errno;
+
+	if (xt_process.thread_returns++ < MOST_RETURNS) {
+		xt_stacks_settle();
+		xt_helper_resume();
+	} else {
+		xt_report(XT_ALSO_STDERR, XTC_E_RESOURCE, 0,
+			  "the helper thread has stopped: the program keeps changing namespaces");
+	}
+	errno = saved;
 }

@@ -48,10 +48,17 @@ bool xt_helper_is_running(void);
 bool xt_helper_is_self(void);
 
 /*
- * Starts another thread of the recorder's, for good: detached, named, with every signal blocked,
+ * Starts another thread of the recorder's: detached, named, with every signal blocked,
  * with descriptors as above, and never the reason that a process outlives its own threads.
  * `name` begins "xtc-tail" and is not copied. Returns 0 or an errno.
  */
 int xt_thread_start(const char *name, void (*run)(void));
+
+/*
+ * For a call that the kernel refuses to a process with threads. If ours are the only ones besides
+ * the caller, ends them and returns true. Both preserve errno, and neither is for signal handlers.
+ */
+bool xt_threads_leave(void);
+void xt_threads_return(void);
 
 #endif

@@ -18,6 +18,7 @@
 /* These outlive a fork, like the sources. */
 static _Atomic bool standing_by;
 static _Atomic bool has_job;
+static uint32_t incarnation; /* in which the samplers were opened; the helper's alone */
 
 static unsigned wanted_sources(void)
 {
@@ -78,7 +79,6 @@ static uint64_t drive(const struct xt_sampler_calls *calls, uint64_t now_ns, boo
 
 static uint64_t run_job(uint64_t now_ns)
 {
-	static uint32_t incarnation;
 	const struct xt_sampler_calls *calls = xt_library_if_loaded();
 	struct xt_arena *arena = wanted_sources() ? xt_process_arena() : xt_process_arena_if_any();
 	uint32_t asked = xt_acquire(xt_process.stacks.asked);
@@ -98,6 +98,14 @@ static uint64_t run_job(uint64_t now_ns)
 		xt_sys_wake(&xt_process.stacks.answered);
 	}
 	return due_ns;
+}
+
+void xt_stacks_leave(void)
+{
+	if (incarnation && incarnation == xt_process.incarnation)
+		xt_library_if_loaded()->configure(&(struct xt_sampler_wish){0});
+	incarnation = 0;
+	xt_store(xt_process.stacks.live, 0);
 }
 
 static bool ask(uint64_t deadline_ns)

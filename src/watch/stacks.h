@@ -23,6 +23,9 @@ void xt_stacks_stand_by(bool wanted);
 /* In a forked child that is about to give up root: starts them while it still can. */
 void xt_stacks_settle(void);
 
+/* The helper calls this as it ends, since the samplers' descriptors end with it. */
+void xt_stacks_leave(void);
+
 /*
  * The rest are async-signal-safe, allocate nothing, take no lock and preserve errno. They return
  * false if the work was not done within `patience_ns`, as when a stuck thread holds the

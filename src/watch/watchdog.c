@@ -6,6 +6,7 @@
 #include "record/sys.h"
 #include "watch/automatic.h"
 #include "watch/helper.h"
+#include "watch/rights.h"
 #include "watch/signals.h"
 #include "watch/slow_spans.h"
 #include "watch/stalls.h"
@@ -57,6 +58,7 @@ static void keep_watch(void)
 		/* Acquire: with the wake, so that this look sees what it was for. */
 		uint32_t wakes = xt_acquire(xt_process.watchdog_wakes);
 
+		xt_rights_follow(&xt_process.watchdog_rights);
 		leaving = xt_load(xt_process.watchdog) == LEAVING;
 		uint64_t next_ns = look(leaving);
 		if (!leaving)
@@ -93,4 +95,18 @@ void xt_watchdog_finish(uint64_t deadline_ns)
 	while (xt_acquire(xt_process.watchdog) == LEAVING &&
 	       xt_clock_ns(CLOCK_MONOTONIC) < deadline_ns)
 		xt_sys_wait(&xt_process.watchdog, LEAVING, deadline_ns);
+}
+
+void xt_watchdog_dismiss(uint64_t deadline_ns)
+{
+	uint32_t phase = FINISHED;
+
+	xt_watchdog_finish(deadline_ns);
+	xt_store(xt_process.watchdog_rights.tid, 0);
+	atomic_compare_exchange_strong(&xt_process.watchdog, &phase, ABSENT);
+}
+
+bool xt_watchdog_is_running(void)
+{
+	return xt_load(xt_process.watchdog) == WATCHING;
 }

@@ -16,4 +16,9 @@ void xt_watchdog_follow(void);
 /* At exit: has it spill what it is holding, and waits for that until `deadline_ns`. */
 void xt_watchdog_finish(uint64_t deadline_ns);
 
+/* The same, but it may be started again. */
+void xt_watchdog_dismiss(uint64_t deadline_ns);
+
+bool xt_watchdog_is_running(void);
+
 #endif

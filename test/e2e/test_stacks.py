@@ -8,8 +8,8 @@ import shutil
 
 import pytest
 from harness import run, xtc_tail
-from sampling import TIERS, in_order, install, needs_sampler, require, sample
-from scenarios import MS, needs_root, unprivileged
+from sampling import TIERS, Sampled, in_order, install, needs_sampler, require, sample
+from scenarios import MS, PROGRAMS, needs_root, unprivileged
 
 pytestmark = needs_sampler
 each_tier = pytest.mark.parametrize("tier", TIERS)
@@ -132,6 +132,40 @@ def test_longjmp_unwinding_switches_and_dlclose_do_no_harm(open_dir, tier):
     for each in samples:
         if "hostile" in each["stack"] and "main" not in each["stack"]:
             assert each["fields"]["xtc.cut"]
+
+
+def record(where, tier, *command, **settings):
+    require(tier)
+    env = {f"XTC_TAIL_{name.upper()}": value for name, value in settings.items()}
+    done = xtc_tail("record", "-o", where / "trace", "--", *command,
+                    env=env | {"XTC_TAIL_SAMPLER": tier})
+    return Sampled(where / "trace", done)
+
+
+@each_tier
+@pytest.mark.skipif(not (PROGRAMS / "throws").exists(), reason="needs a C++ compiler")
+def test_samples_that_land_in_cpp_exceptions(open_dir, tier):
+    trace = record(open_dir, tier, PROGRAMS / "throws", hz=2000)
+    assert trace.said["destroyed"][0] == 10 * trace.said["caught"][0] > 0
+    throwing = [each for each in trace.samples() if "__cxa_throw" in each["stack"]]
+    assert len(throwing) > 20
+    whole = [each for each in throwing if not each["fields"]["xtc.cut"]]
+    assert len(whole) > len(throwing) / 2
+    for each in whole:
+        assert "main" in each["stack"] and any("descend" in name for name in each["stack"])
+
+
+@pytest.mark.parametrize("tier", ["bpf", "timer"])
+@pytest.mark.parametrize("scenario", [
+    "unshares", "waits_for_any_signal",
+    *(pytest.param(name, marks=needs_root) for name in [
+        "keeps_capabilities", "checks_that_it_has_none", "enters_mount_namespace"])])
+def test_a_program_that_believes_it_is_alone(open_dir, scenario, tier):
+    if scenario == "enters_mount_namespace" and run(
+            PROGRAMS / "identity_scenarios", scenario, status=None).returncode:
+        pytest.skip("needs CAP_SYS_ADMIN")
+    trace = record(open_dir, tier, PROGRAMS / "identity_scenarios", scenario, spill_on="stall")
+    assert trace.under("afterwards")
 
 
 def test_a_library_in_the_place_of_another_has_its_own_names(open_dir):

@@ -33,6 +33,10 @@ if uring_dep.found()
 endif
 
 executable('sandbox', 'sandbox.c')
+executable('identity_scenarios', 'identity_scenarios.c', dependencies: scenario_dep)
+if add_languages('cpp', native: false, required: false)
+  executable('throws', 'throws.cpp', cpp_args: '-fomit-frame-pointer')
+endif
 foreach name, frames : {'stack_scenarios': '-fomit-frame-pointer', 'stack_scenarios_framed': '-fno-omit-frame-pointer'}
   executable(
     name,
