@@ -144,3 +144,12 @@ def test_a_diff_marks_what_may_be_chance(tmp_path, scale, doubted):
         profile.end(1000).save(tmp_path / name)
     text = xtc_tail("flamegraph", tmp_path / "after", "--diff", tmp_path / "before").stdout
     assert "+20.0" in text and ("+20.0?" in text) == doubted == ("chance" in text)
+
+
+def test_analyze_adds_up_stacks_that_it_would_show_alike(tmp_path):
+    profile = Profile().start(0, 1)
+    for ms, stack in enumerate(["main/sum"] * 2 + [f"main/read/k_{i}" for i in range(3)]):
+        profile.sample(ms + 1, stack)
+    text = xtc_tail("analyze", profile.end(9).save(tmp_path / "t.bin")).stdout
+    assert [line.split()[-5:] for line in text.splitlines() if "%  " in line and " < " in line] == [
+        ["3", "60.0%", "read", "<", "main"], ["2", "40.0%", "sum", "<", "main"]]

@@ -4,14 +4,59 @@
 #define TEXT_ROWS 3
 #define JSON_ROWS 20
 
+static struct text shown(const struct stack_group *group)
+{
+	return text_stack(group->stack, TEXT_COLUMNS - 27);
+}
+
+struct line {
+	const struct stack_group *first;
+	uint64_t text_hash, count;
+};
+
+static int by_text(const void *left, const void *right)
+{
+	const struct line *a = left, *b = right;
+	int order = ORDER(a->text_hash, b->text_hash);
+
+	return order ? order : ORDER(a->first, b->first);
+}
+
+static int most_first(const void *left, const void *right)
+{
+	const struct line *a = left, *b = right;
+	int order = ORDER(b->count, a->count);
+
+	return order ? order : ORDER(a->first, b->first);
+}
+
+/* Stacks that differ only in frames that are not shown are one line. */
 static void print_groups(const char *title, const struct stack_groups *groups, uint64_t total)
 {
-	for (size_t i = 0; i < groups->rows.count && i < TEXT_ROWS; i++) {
+	VEC(struct line) lines = {0};
+	size_t merged = 0;
+
+	for (size_t i = 0; i < groups->rows.count; i++) {
 		const struct stack_group *group = &groups->rows.items[i];
-		printf("  %-8s %7s %5.1f%%  %s\n", i ? "" : title, text_count(group->count).s,
-		       100 * (double)group->count / (double)total,
-		       text_stack(group->stack, TEXT_COLUMNS - 27).s);
+		struct text text = shown(group);
+
+		*VEC_PUSH(lines) =
+			(struct line){group, hash_bytes(0, text.s, strlen(text.s)), group->count};
 	}
+	VEC_SORT(lines, by_text);
+	for (size_t i = 0; i < lines.count; i++)
+		if (merged && lines.items[merged - 1].text_hash == lines.items[i].text_hash)
+			lines.items[merged - 1].count += lines.items[i].count;
+		else
+			lines.items[merged++] = lines.items[i];
+	lines.count = merged;
+	VEC_SORT(lines, most_first);
+	for (size_t i = 0; i < lines.count && i < TEXT_ROWS; i++)
+		printf("  %-8s %7s %5.1f%%  %s\n", i ? "" : title,
+		       text_count(lines.items[i].count).s,
+		       100 * (double)lines.items[i].count / (double)total,
+		       shown(lines.items[i].first).s);
+	free(lines.items);
 }
 
 void section_samples_text(const struct reading *reading, const struct overview *overview)
