@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -19,6 +20,7 @@
 #define SIGNAL XT_SAMPLE_SIGNAL
 #define SLOTS 256
 #define PAGE_BYTES 4096
+#define STACK_GAP_BYTES (1 << 20) /* the kernel maps nothing this close below the main stack */
 #define SOON_NS 100000
 #define MOST_REPEATS 10000
 
@@ -42,6 +44,7 @@ static struct timer {
 	_Atomic uint8_t states[SLOTS];
 	_Atomic bool kernel_copies;
 	_Atomic uint64_t lost;
+	uint64_t main_stack_top;
 	unsigned seed;
 } timer;
 
@@ -53,15 +56,16 @@ static bool is_readable(uint64_t address)
 }
 
 /* A fiber's stack may end anywhere. A thread's own ends below its thread pointer. */
-__attribute__((no_sanitize("address", "thread"))) static size_t copy_by_hand(uint64_t *to,
-									     uint64_t sp)
+__attribute__((no_sanitize("address", "thread"))) static size_t
+copy_by_hand(uint64_t *to, uint64_t sp, bool on_main_stack)
 {
-	uint64_t top = (uintptr_t)__builtin_thread_pointer();
+	uint64_t top = on_main_stack ? timer.main_stack_top : (uintptr_t)__builtin_thread_pointer();
 	size_t most = sp < top ? xt_min(STACK_COPY_BYTES, top - sp) : STACK_COPY_BYTES;
 	size_t bytes = 0;
 
 	for (; bytes < most; bytes += sizeof(*to)) {
-		if ((!bytes || (sp + bytes) % PAGE_BYTES == 0) && !is_readable(sp + bytes))
+		if (!on_main_stack && (!bytes || (sp + bytes) % PAGE_BYTES == 0) &&
+		    !is_readable(sp + bytes))
 			break;
 		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a register's value. */
 		*to++ = *(const volatile uint64_t *)(sp + bytes);
@@ -79,10 +83,13 @@ static void fill(struct slot *slot, const siginfo_t *info, const void *ucontext)
 	uint64_t sp = slot->registers.values[REGISTER_SP] & ~UINT64_C(7);
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a register's value. */
 	struct iovec to = {slot->stack, STACK_COPY_BYTES}, from = {(void *)sp, STACK_COPY_BYTES};
-	long bytes = xt_load(timer.kernel_copies)
+	/* That takes no system call, which a filter that the program has just added might kill for.
+	 */
+	bool on_main_stack = timer.main_stack_top - sp - 1 < STACK_GAP_BYTES;
+	long bytes = !on_main_stack && xt_load(timer.kernel_copies)
 			     ? syscall(SYS_process_vm_readv, slot->tid, &to, 1L, &from, 1L, 0L)
 			     : -1;
-	slot->bytes = bytes > 0 ? (size_t)bytes : copy_by_hand(slot->stack, sp);
+	slot->bytes = bytes > 0 ? (size_t)bytes : copy_by_hand(slot->stack, sp, on_main_stack);
 }
 
 static void on_signal(int number, siginfo_t *info, void *ucontext)
@@ -111,6 +118,8 @@ static void on_signal(int number, siginfo_t *info, void *ucontext)
 void timer_reset(void)
 {
 	memset(&timer, 0, sizeof(timer));
+	/* These bytes lie just above the first frame. */
+	timer.main_stack_top = getauxval(AT_RANDOM) & ~UINT64_C(7);
 	timer.seed = (unsigned)self_now_ns();
 }
 

@@ -157,7 +157,7 @@ def test_samples_that_land_in_cpp_exceptions(open_dir, tier):
 
 @pytest.mark.parametrize("tier", ["bpf", "timer"])
 @pytest.mark.parametrize("scenario", [
-    "unshares", "waits_for_any_signal",
+    "unshares", "waits_for_any_signal", "shuts_itself_in",
     *(pytest.param(name, marks=needs_root) for name in [
         "keeps_capabilities", "checks_that_it_has_none", "enters_mount_namespace"])])
 def test_a_program_that_believes_it_is_alone(open_dir, scenario, tier):
