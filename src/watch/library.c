@@ -26,6 +26,18 @@ static bool find_beside_self(struct xt_text *path)
 	return !path->cut;
 }
 
+/* A static program would get a second libc, whose thread-local state no thread of its has set up. */
+static bool is_fully_static(void)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	const ElfW(Phdr) *headers = (const void *)getauxval(AT_PHDR);
+
+	for (size_t i = 0; headers && i < getauxval(AT_PHNUM); i++)
+		if (headers[i].p_type == PT_INTERP)
+			return false;
+	return true;
+}
+
 static void *open_library(struct xt_text *why)
 {
 	char beside[PATH_MAX];
@@ -33,6 +45,10 @@ static void *open_library(struct xt_text *why)
 	const char *const places[] = {find_beside_self(&path) ? beside : NULL, XT_SAMPLE_LIBRARY,
 				      XT_LIBDIR "/" XT_SAMPLE_LIBRARY};
 
+	if (is_fully_static()) {
+		xt_text_add(why, "a program linked with -static cannot load " XT_SAMPLE_LIBRARY);
+		return NULL;
+	}
 	for (size_t i = 0; i < XT_COUNT(places); i++) {
 		void *library = places[i] ? dlopen(places[i], RTLD_NOW | RTLD_LOCAL) : NULL;
 		const char *error = library || !places[i] ? NULL : dlerror();

@@ -6,9 +6,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import xtc_tail
+from harness import run, xtc_tail
 from scenarios import MS, Recording
-from trouble import incidents, reason, reasons, running, suffer, threads, until
+from trouble import (PRELOAD, TROUBLE, incidents, reason, reasons, running, settings, suffer,
+                     threads, until)
 
 
 def test_a_signal_spills_all_that_is_held_and_starts_no_thread(tmp_path):
@@ -81,6 +82,16 @@ def test_a_stall_is_spilled_with_its_stack_during_and_after(scenario, frame, tmp
     assert [each["duration_ns"] for each in incidents(trace.path)] == [stall["duration_ns"]]
     assert len(trace.analysis()["long_polls"]) == 1
     trace.d9check()
+
+
+def test_a_fully_static_program_lives_without_stacks(tmp_path):
+    program = TROUBLE.with_name("trouble_scenarios_all_static")
+    if not program.exists():
+        pytest.skip("sanitizers cannot link statically")
+    done = run(program, "blocked_stall", env=settings(
+        tmp_path, enable="all", spill_on="stall", LD_LIBRARY_PATH=PRELOAD.parent))
+    assert "no stacks: a program linked with -static cannot load" in done.stderr
+    assert reasons(Recording(tmp_path / "trace")) == ["stall", "stall-end"]
 
 
 def test_a_stall_that_never_ends_is_spilled(tmp_path):

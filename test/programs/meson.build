@@ -16,6 +16,12 @@ executable('spill_storm', 'spill_storm.c', dependencies: [scenario_dep, xtc_tail
 executable('loop_scenarios', 'loop_scenarios.c', dependencies: scenario_dep)
 if get_option('b_sanitize') == 'none'
   executable('loop_scenarios_static', 'loop_scenarios.c', dependencies: scenario_dep, link_args: '-static')
+  executable(
+    'trouble_scenarios_all_static',
+    'trouble_scenarios.c',
+    dependencies: [scenario_dep, xtc_tail_static_dep],
+    link_args: '-static',
+  )
 endif
 
 if uring_dep.found()
