@@ -204,6 +204,19 @@ struct xt_module {
 	_Atomic uint32_t build_id; /* a name: hexadecimal */
 };
 
+/* The crash that the process dies of, for a collector. `ns` is 0 for none, and is stored last. */
+struct xt_crash_note {
+	_Atomic uint64_t ns;
+	uint64_t address;
+	uint64_t task;
+	uint32_t tid;
+	uint32_t worker;
+	uint32_t sender;
+	int32_t signal;
+	int32_t code;
+	uint32_t name;
+};
+
 struct xt_arena {
 	struct xt_layout layout;
 
@@ -237,7 +250,8 @@ struct xt_arena {
 	_Atomic uint64_t off_ns[XT_OFF_TIMES]; /* when each recent epoch ended */
 	/* Records that any process has, whatever it does: readings and waits. */
 	_Atomic uint64_t idle_records;
-	uint64_t reserved2[59];
+	struct xt_crash_note crash;
+	uint64_t reserved2[53];
 	_Atomic uint64_t metrics_address; /* of the writer's xt_metrics_root; 0 without metrics */
 	_Atomic uint64_t sheet_serial;    /* its low bit says which of `sheets` is current */
 	_Atomic uint64_t sheets[2]; /* readings of the metrics: offset in chunks << 32 | words */

@@ -64,4 +64,38 @@ static inline bool xt_incident_locate(struct xt_incident *incident, const struct
 	return state == XT_LANE_POLLING;
 }
 
+static inline void xt_incident_leave_note(const struct xt_incident *crash, struct xt_arena *arena)
+{
+	struct xt_crash_note *note = &arena->crash;
+
+	note->address = crash->address;
+	note->task = crash->task;
+	note->tid = crash->tid;
+	note->worker = crash->worker;
+	note->sender = crash->sender;
+	note->signal = crash->signal;
+	note->code = crash->code;
+	note->name = crash->name;
+	/* Release: xt_incidents_add_noted() acquires it before it reads the rest. */
+	xt_release(note->ns, crash->ns);
+}
+
+static inline void xt_incidents_add_noted(struct xt_incidents *list, const struct xt_arena *arena)
+{
+	const struct xt_crash_note *note = &arena->crash;
+	uint64_t ns = xt_acquire(note->ns);
+
+	if (ns)
+		xt_incidents_add(list, &(struct xt_incident){.kind = XT_INCIDENT_CRASH,
+							     .ns = ns,
+							     .tid = note->tid,
+							     .worker = note->worker,
+							     .task = note->task,
+							     .name = (uint16_t)note->name,
+							     .signal = note->signal,
+							     .code = note->code,
+							     .sender = note->sender,
+							     .address = note->address});
+}
+
 #endif

@@ -77,7 +77,8 @@ static void spill(void *user)
 {
 	const struct crash *crash = user;
 
-	xt_automatic_spill(XT_AT_CRASH, &crash->incidents);
+	if (xt_spills_on(XT_ON_CRASH))
+		xt_automatic_spill(XT_AT_CRASH, &crash->incidents);
 }
 
 struct fault {
@@ -110,13 +111,23 @@ static void decide(void *user)
 {
 	static struct crash crash;
 	struct fault *fault = user;
+	struct xt_arena *arena = xt_process_arena();
 	struct xt_incident *incident = crash.incidents.items;
+	struct xt_incident seen;
 
-	describe(fault, incident);
-	if (fault->fatal && is_echo(incident))
+	describe(fault, &seen);
+
+	bool echo = fault->fatal && is_echo(&seen);
+	if (!echo)
+		*incident = seen;
+	if (fault->fatal && arena)
+		xt_incident_leave_note(incident, arena);
+	if (echo)
 		return;
 	if (!fault->fatal && !xt_automatic_allow(XT_AT_CRASH, incident->ns)) {
 		xt_automatic_count_limited();
+		/* If this one turns out fatal, that is no echo of anything that was spilled. */
+		xt_process.crash.ns = 0;
 		return;
 	}
 	xt_process.crash.ns = incident->ns;
@@ -124,7 +135,7 @@ static void decide(void *user)
 	xt_process.crash.signal = incident->signal;
 	xt_process.crash.address = incident->address;
 	xt_process.crash.poll_ns = incident->start_ns;
-	crash.incidents.count = xt_process_arena() != NULL;
+	crash.incidents.count = arena != NULL;
 	fault->crash = &crash;
 }
 

@@ -45,7 +45,9 @@ static void after_switch(void)
 void xt_triggers_follow(void)
 {
 	int saved = errno;
-	bool crash = xt_spills_on(XT_ON_CRASH);
+	/* A collector stands in for the directory. */
+	bool crash = xt_spills_on(XT_ON_CRASH) ||
+		     (*xt_settings.collector && (xt_load(xt_settings.triggers) & XT_ON_CRASH));
 	uint64_t signals =
 		xt_acquire(xt_settings.has_dir) ? xt_load(xt_settings.trigger_signals) : 0;
 

@@ -10,9 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import run, shared, xtc_tail
+from harness import run, shared, xtc_tail, xtc_tail_json
 from scenarios import Recording
-from trouble import PRELOAD, incidents, reasons, running, suffer
+from trouble import PRELOAD, TROUBLE, incidents, reasons, running, suffer
 
 BAD_ADDRESS = 0x1230
 
@@ -85,6 +85,22 @@ def test_faults_that_are_handled_are_limited_and_the_fatal_one_is_not(tmp_path):
     trace = suffer("faults_on_purpose", tmp_path, status=-signal.SIGABRT, dir="")
     assert trace.said["limited"] == [996]
     assert [each["signal"] for each in incidents(trace.path)] == ["SIGSEGV"] * 4 + ["SIGABRT"]
+
+
+def test_a_handler_that_gives_up_is_spilled_after_the_limit_is_reached(tmp_path):
+    trace = suffer("real_fault_among_handled_ones", tmp_path, -signal.SIGSEGV, LD_PRELOAD=PRELOAD)
+    assert reasons(trace) == ["crash"] * 5 and trace.details() == list(range(100))
+    assert "store_to_bad_address" in incidents(trace.path)[-1]["stack"]
+
+
+@pytest.mark.parametrize("scenario", ["segv", "later_handler", "real_fault_among_handled_ones"])
+def test_record_has_the_fatal_crash_alone(scenario, tmp_path):
+    xtc_tail("record", "-o", tmp_path, TROUBLE, scenario, status=128 + signal.SIGSEGV)
+    crash, = incidents(tmp_path)
+    assert (crash["signal"], crash["location"]) == ("SIGSEGV", "doomed")
+    assert "store_to_bad_address" in crash["stack"]
+    assert xtc_tail_json("flags", tmp_path)["findings"][0]["check"] == "crash"
+    Recording(tmp_path).d9check()
 
 
 def kill_at_random(where, seed):

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import clean_env
+from harness import XTC_TAIL, clean_env
 from scenarios import MS, Recording
 from servers import connect, free_port, installed
 from trouble import PRELOAD, incidents, reasons, settings, threads, until
@@ -62,6 +62,24 @@ def test_a_crashed_redis_gives_a_segment_and_its_own_report(extra, tmp_path):
     assert reasons(trace) == ["crash"]
     crash, = incidents(trace.path)
     assert crash["location"].startswith("tcp 127.0.0.1:") and "debugCommand" in crash["stack"]
+
+
+def test_a_redis_that_crashes_under_record_finishes_its_report(tmp_path):
+    port = free_port()
+    argv = [XTC_TAIL, "record", "-o", "trace", installed("redis-server"), "--bind", "127.0.0.1",
+            "--port", str(port), "--save", "", "--enable-debug-command", "yes", "--logfile", "log"]
+    env = clean_env(GLIBC_TUNABLES="glibc.pthread.rseq=0")
+    with subprocess.Popen(argv, cwd=tmp_path, env=env) as record:
+        try:
+            with until(lambda: try_connect(port)) as client:
+                client.sendall(b"DEBUG SEGFAULT\r\n")
+                assert record.wait(60) == 128 + signal.SIGSEGV
+        finally:
+            record.terminate()
+    log = (tmp_path / "log").read_text()
+    assert "REDIS BUG REPORT END" in log and "MEMORY ERROR" not in log
+    crash, = incidents(tmp_path / "trace")
+    assert "debugCommand" in crash["stack"]
 
 
 def test_redis_still_shuts_down_its_own_way_after_a_spill_on_term(tmp_path):

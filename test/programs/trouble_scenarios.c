@@ -259,6 +259,30 @@ SCENARIO(faults_on_purpose)
 	abort();
 }
 
+static void unguard_or_die(int number)
+{
+	if (guarded) {
+		unguard(number);
+		return;
+	}
+	signal(number, SIG_DFL);
+	raise(number);
+}
+
+/* For the preload library. The real fault comes when the others have used up the allowance. */
+SCENARIO(real_fault_among_handled_ones)
+{
+	guarded = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	sigaction(SIGSEGV, &(struct sigaction){.sa_handler = unguard_or_die}, NULL);
+	for (int i = 0; i < 10; i++) {
+		mprotect(guarded, 1, PROT_NONE);
+		*(volatile char *)guarded = 1;
+	}
+	atomic_signal_fence(memory_order_seq_cst);
+	guarded = NULL;
+	segv();
+}
+
 static void count_signal(int number)
 {
 	after_call += number != 0;

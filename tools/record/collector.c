@@ -233,10 +233,12 @@ enum occasion {
 static bool drain(struct collector *collector, struct writer *writer, enum occasion occasion)
 {
 	struct xt_file_result result;
+	struct xt_incidents incidents = {0};
 	char proc_dir[32];
 	struct xt_segment_request request = {
 		.view = &writer->view,
 		.reason = "record",
+		.incidents = &incidents,
 		.cursor = writer->cursor,
 		.close_polls = occasion != ROUTINE,
 		.ended_ns = occasion == WRITER_GONE ? writer->alive_ns : 0,
@@ -244,6 +246,8 @@ static bool drain(struct collector *collector, struct writer *writer, enum occas
 		.readings = &writer->meter.sheet,
 	};
 
+	if (occasion != ROUTINE)
+		xt_incidents_add_noted(&incidents, writer->view.arena);
 	if (occasion != WRITER_GONE)
 		meter_read(&writer->meter, &writer->view, writer->pid, true);
 	snprintf(proc_dir, sizeof(proc_dir), "/proc/%d", (int)writer->pid);
