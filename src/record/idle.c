@@ -27,9 +27,10 @@ void xt_idle_write_deferred(struct xt_writer *w)
 {
 	uint64_t ns = xt_load(w->ring->deferred_ns);
 
+	/* While the lane still shows the poll, which may have been a stall. */
+	xt_clock_now(&w->clock);
 	back_to_parked(w);
 	put_summary(w, ns);
-	xt_clock_now(&w->clock);
 	xt_lane_skip_cpu(w, ns);
 	xt_lane_unpark(w, ns);
 	if (w->idle.task)

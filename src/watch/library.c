@@ -26,7 +26,8 @@ static bool find_beside_self(struct xt_text *path)
 	return !path->cut;
 }
 
-/* A static program would get a second libc, whose thread-local state no thread of its has set up. */
+/* A static program would get a second libc, whose thread-local state no thread of its has set up.
+ */
 static bool is_fully_static(void)
 {
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */

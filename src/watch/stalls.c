@@ -23,6 +23,7 @@
 
 static struct lane {
 	struct xt_incident poll; /* the one last seen; `start_ns` is 0 for none */
+	uint64_t known_ns;       /* the start of the latest poll that was taken for a stall */
 	uint64_t stack_due_ns;
 	uint64_t spill_due_ns;
 	bool stalled;
@@ -72,6 +73,7 @@ static void note_stall(struct lane *lane, struct look *look)
 	uint64_t spent_ns = xt_clock_ns(CLOCK_MONOTONIC) - look->now_ns;
 
 	lane->stalled = true;
+	lane->known_ns = xt_max(lane->known_ns, lane->poll.start_ns);
 	if (look->now_ns >= lane->stack_due_ns && spent_ns < STACK_PATIENCE_NS) {
 		xt_stacks_take(lane->poll.tid, STACK_PATIENCE_NS - spent_ns);
 		lane->stack_due_ns = look->now_ns + xt_min(age_ns, REPEAT_NS);
@@ -86,20 +88,42 @@ static void note_stall(struct lane *lane, struct look *look)
 	look->next_ns = xt_min(look->next_ns, look->now_ns + STALLED_LOOK_NS);
 }
 
+/* A stall that was over before any look could see it. It has no stack. */
+static void note_missed(const struct xt_ring *ring, struct lane *lane, uint64_t start_ns,
+			uint64_t limit_ns)
+{
+	uint64_t poll = xt_load(ring->overrun);
+
+	lane->known_ns = start_ns;
+	xt_incidents_add(&watch.waiting,
+			 &(struct xt_incident){.kind = XT_INCIDENT_STALL,
+					       .ns = start_ns + limit_ns,
+					       .tid = xt_load(ring->lane.tid),
+					       .worker = xt_load(ring->worker) - 1U,
+					       .task = xt_trace_id(poll >> XT_ID_SHIFT),
+					       .name = (uint16_t)(poll & XT_ID_LOW),
+					       .ended = true,
+					       .start_ns = start_ns,
+					       .limit_ns = limit_ns});
+}
+
 /* A lane's fields are read while they change, so only a poll that is seen twice is believed. */
 static void look_at(const struct xt_view *view, const struct xt_ring *ring, struct lane *lane,
 		    struct look *look)
 {
 	struct xt_incident poll = {.kind = XT_INCIDENT_STALL};
+	uint64_t overrun_ns = xt_acquire(ring->overrun_ns);
 
 	if (!xt_incident_locate(&poll, view->arena, ring))
 		poll.start_ns = 0;
+	if (overrun_ns > lane->known_ns && overrun_ns != poll.start_ns)
+		note_missed(ring, lane, overrun_ns, look->limit_ns);
 
 	uint64_t due_ns = poll.start_ns + look->limit_ns;
 	if (poll.start_ns != lane->poll.start_ns) {
 		if (lane->stalled)
 			note_end(lane, look->now_ns);
-		*lane = (struct lane){.poll = poll};
+		*lane = (struct lane){.poll = poll, .known_ns = lane->known_ns};
 		due_ns = xt_max(due_ns, look->now_ns + CONFIRM_NS);
 	} else if (!lane->stalled) {
 		lane->poll = poll;

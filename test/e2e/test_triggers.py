@@ -94,6 +94,15 @@ def test_a_fully_static_program_lives_without_stacks(tmp_path):
     assert reasons(Recording(tmp_path / "trace")) == ["stall", "stall-end"]
 
 
+def test_a_stall_that_ends_before_the_watchdog_runs_is_spilled(tmp_path):
+    trace = suffer("stall_unwatched", tmp_path, dir="", spill_on="crash,stall")
+    assert reasons(trace) == ["crash", "stall"]
+    stall, = incidents(trace.segments()[1])
+    assert (stall["location"], stall["ended"]) == ("unwatched", True)
+    assert stall["duration_ns"] >= 300 * MS
+    trace.d9check()
+
+
 def test_a_stall_that_never_ends_is_spilled(tmp_path):
     trace = Recording(tmp_path / "trace")
     with running("deadlock", tmp_path, spill_on="stall") as process:

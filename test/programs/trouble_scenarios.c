@@ -385,6 +385,25 @@ SCENARIO(stall_after_stall)
 	}
 }
 
+/* The watchdog sleeps through a program's crash handler, and so through this poll. */
+static void poll_unwatched(int number)
+{
+	(void)number;
+	begin_poll("unwatched");
+	scenario_sleep_ms(300);
+	xtc_tail_app(1, 1);
+	xtc_tail_task_yield(&task);
+	xtc_tail_worker_park();
+}
+
+SCENARIO(stall_unwatched)
+{
+	sigaction(SIGABRT, &(struct sigaction){.sa_handler = poll_unwatched}, NULL);
+	REQUIRE(xtc_tail_configure("dir", scenario_dir) == XTC_OK);
+	raise(SIGABRT);
+	await_spills(2);
+}
+
 NAMED void lock_twice(void)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
