@@ -39,6 +39,16 @@ def test_the_example_builds_with_pkg_config_and_records(root, compiler, static, 
     assert [span["name"] for span in result["spans"]] == ["render"]
 
 
+def test_a_program_on_the_loop_links_statically(root, tmp_path):
+    if not list(root.rglob("xtc-tail-loop.pc")):
+        pytest.skip("the loop was left out of this build")
+    env = {"PKG_CONFIG_PATH": find(root, "xtc-tail.pc").parent, "PKG_CONFIG_SYSROOT_DIR": root}
+    flags = run("pkg-config", "--static", "--cflags", "--libs", "xtc-tail-loop", env=env).stdout
+    run("cc", "-static", EXAMPLE.with_name("sleepers.c"), *shlex.split(flags), "-o", tmp_path / "a")
+    run(tmp_path / "a", tmp_path, env={"XTC_TAIL_ENABLE": 1})
+    assert Recording(next(tmp_path.glob("*.d9"))).analysis()["workers"][0]["polls"] > 0
+
+
 def test_the_installed_command_finds_its_preload_library(root, tmp_path):
     run(find(root, "bin/xtc-tail"), "record", "-o", tmp_path,
         PROGRAMS / "loop_scenarios", "epoll_loop")
