@@ -65,6 +65,8 @@ static void end_and_follow(const struct locked *locked)
 	xt_os_follow();
 	xt_stacks_follow();
 	xt_triggers_follow();
+	xt_threads_await_start();
+	errno = locked->error;
 }
 
 unsigned xtc_tail_enable(unsigned sources)

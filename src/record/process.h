@@ -65,6 +65,7 @@ struct xt_process {
 	_Atomic bool helper_leaving;
 	uint32_t thread_returns;
 	struct xt_rights helper_rights, watchdog_rights;
+	_Atomic uint32_t threads_starting;
 	struct {
 		_Atomic uint32_t asked, answered, live, tid;
 		_Atomic uint64_t deadline_ns;

@@ -19,6 +19,7 @@
 
 #define STACK_BYTES (2 << 20)
 #define UNSHARE_FIRST 2U /* CLOSE_RANGE_UNSHARE */
+#define START_PATIENCE_NS 1000000000U
 #define LAST_THREAD_POLL_NS 20000000
 #define LEAVE_PATIENCE_NS UINT64_C(5000000000)
 #define LEAVE_POLL_NS 200000
@@ -60,6 +61,23 @@ static bool take_own_files(void)
 #endif
 }
 
+static void done_starting(void)
+{
+	atomic_fetch_sub(&xt_process.threads_starting, 1);
+	xt_sys_wake(&xt_process.threads_starting);
+}
+
+void xt_threads_await_start(void)
+{
+	uint32_t starting = xt_acquire(xt_process.threads_starting);
+	uint64_t deadline_ns = starting ? xt_clock_ns(CLOCK_MONOTONIC) + START_PATIENCE_NS : 0;
+
+	while (starting && xt_clock_ns(CLOCK_MONOTONIC) < deadline_ns) {
+		xt_sys_wait(&xt_process.threads_starting, starting, deadline_ns);
+		starting = xt_acquire(xt_process.threads_starting);
+	}
+}
+
 static void *begin_thread(void *argument)
 {
 	struct start start = *(struct start *)argument;
@@ -68,6 +86,7 @@ static void *begin_thread(void *argument)
 	free(argument);
 	prctl(PR_SET_NAME, start.name);
 	xt_self.own_files = take_own_files();
+	done_starting();
 	start.run();
 	xt_add(xt_process.own_threads, -1);
 	return NULL;
@@ -100,12 +119,15 @@ int xt_thread_start(const char *name, void (*run)(void))
 	if (!start)
 		return ENOMEM;
 	*start = (struct start){name, run};
+	atomic_fetch_add(&xt_process.threads_starting, 1);
 
 	int error = create_thread(begin_thread, start);
-	if (error)
+	if (error) {
 		free(start);
-	else
+		done_starting();
+	} else {
 		xt_add(xt_process.own_threads, 1);
+	}
 	return error;
 }
 

@@ -61,4 +61,10 @@ int xt_thread_start(const char *name, void (*run)(void));
 bool xt_threads_leave(void);
 void xt_threads_return(void);
 
+/*
+ * Waits, for a second at most, until those threads are past their start, which uses the allocator.
+ * The program may fork next, and not every allocator lets go of its locks in the child.
+ */
+void xt_threads_await_start(void);
+
 #endif

@@ -103,6 +103,11 @@ def test_a_stall_that_ends_before_the_watchdog_runs_is_spilled(tmp_path):
     trace.d9check()
 
 
+def test_no_thread_is_still_starting_when_the_program_could_fork(tmp_path):
+    for _ in range(10):
+        assert suffer("counts_started_threads", tmp_path).said["started"] == [2]
+
+
 def test_a_stall_that_never_ends_is_spilled(tmp_path):
     trace = Recording(tmp_path / "trace")
     with running("deadlock", tmp_path, spill_on="stall") as process:

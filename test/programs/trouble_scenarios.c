@@ -1,6 +1,7 @@
 /* Programs that crash, stall or hang. The tests set the triggers in the environment. */
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <link.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -351,6 +352,26 @@ SCENARIO(stall_in_child)
 		_exit(0);
 	}
 	scenario_reap(child);
+}
+
+/* A thread of the recorder's has its name only once it is done with the allocator. */
+SCENARIO(counts_started_threads)
+{
+	glob_t names;
+	char name[32];
+	unsigned started = 0;
+
+	REQUIRE(xtc_tail_configure("spill_on", "stall") == XTC_OK);
+	REQUIRE(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		FILE *file = fopen(names.gl_pathv[i], "re");
+
+		REQUIRE(file && fgets(name, sizeof(name), file));
+		started += strncmp(name, "xtc-tail", 8) == 0;
+		fclose(file);
+	}
+	globfree(&names);
+	scenario_say("started", started);
 }
 
 static int hold_loader_lock(struct dl_phdr_info *info, size_t size, void *user)
