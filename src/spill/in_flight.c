@@ -91,7 +91,8 @@ static void put_task(struct xt_encoder *e, const struct xt_flight *task)
 {
 	bool waiting = task->stage == XT_STAGE_PARKED && task->wait < XT_COUNT(wait_names);
 	uint32_t site = xt_pool(e, task->name);
-	uint8_t *at = d9_raw_varint(xt_begin(e, XT_IN_FLIGHT, xt_max(e->now_ns, task->since_ns)), task->id);
+	uint8_t *at = d9_raw_varint(xt_begin(e, XT_IN_FLIGHT, xt_max(e->now_ns, task->since_ns)),
+				    task->id);
 
 	at = d9_raw_fixed(at, site, 4);
 	at = d9_raw_varint(at, task->since_ns);
