@@ -103,8 +103,12 @@ static bool is_overdue(const struct inquiry *q, uint64_t since_ns)
 		       q->progress.active_ns <= q->progress.idle_ns &&
 		       age_of(q, q->progress.idle_ns) > age_of(q, since_ns) / 2;
 
-	/* libxtc records only the polls that found nothing to do, so one of them is proof. */
-	if (q->evidence->reconstructed && idled && !q->evidence->min_age_ns)
+	/*
+	 * libxtc records only the polls that found nothing to do, so one of them is proof. A
+	 * worker's park is none: it may have crossed a wake from another thread.
+	 */
+	if (q->evidence->reconstructed && !q->evidence->workers_park && idled &&
+	    !q->evidence->min_age_ns)
 		return true;
 	return is_older(q, since_ns,
 			(idled && !starved) || q->progress.served_ns > since_ns + PASSED_OVER_NS / 2
@@ -157,8 +161,8 @@ static enum strand_verdict judge_submitted(struct inquiry *q, const struct live_
 	bool prompt = io->file || xt_opcode(io->opcode).patience == XT_OP_PROMPT;
 	bool neglected = uring && !uring->waiting && is_older(q, uring->polled_ns, STANDSTILL_NS) &&
 			 is_older(q, io->since_ns, STANDSTILL_NS);
-	bool drained = uring && uring->cq_head == uring->cq_tail && !uring->overflow &&
-		       age_of(q, uring->polled_ns) < PASSED_OVER_NS;
+	bool drained = uring && !q->evidence->reconstructed && uring->cq_head == uring->cq_tail &&
+		       !uring->overflow && age_of(q, uring->polled_ns) < PASSED_OVER_NS;
 	bool hidden = uring && !drained &&
 		      (!uring->live || (uring->setup_flags & (SETUP_DEFER_TASKRUN | SETUP_IOPOLL)));
 

@@ -35,6 +35,7 @@ struct strand_evidence {
 	uint64_t backlog_from_ns, backlog_until_ns;
 	uint64_t min_age_ns;
 	bool reconstructed; /* the table was inferred from a libxtc dump's events */
+	bool workers_park;  /* it records every wait, not only the polls that found nothing */
 	bool unfollowed;    /* an io_uring of the process was not traced */
 	VEC(struct live_io) ios;
 	VEC(struct strand_uring) urings;

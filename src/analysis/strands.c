@@ -131,6 +131,7 @@ static void on_event(void *self, const struct trace_event *event)
 		break;
 	case EVENT_PARK:
 	case EVENT_LOOP_POLL:
+		evidence->workers_park |= event->type->kind == EVENT_PARK;
 		if (!event_has(event, SLOT_REPEAT) && !event_has(event, SLOT_OPEN))
 			advance(&progress_of(strands, event_worker(event))->idle_ns,
 				event->time_ns);

@@ -194,6 +194,7 @@ static void survey(struct model *model, struct segment *segment)
 {
 	uint64_t wanted = ~(EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1), wall_stamp = 0;
 	uint64_t first[2] = {UINT64_MAX, UINT64_MAX}, last[2] = {0, 0}; /* others, scheduler */
+	uint64_t idled_ns = 0;
 
 	if (segment->kinds & EVENT_BIT(EVENT_SAMPLE))
 		wanted |= EVENT_BIT(EVENT_PARK) | EVENT_BIT(EVENT_UNPARK);
@@ -206,11 +207,14 @@ static void survey(struct model *model, struct segment *segment)
 			if (!event_time_is_monotonic(kind, record->time_ns))
 				continue;
 		}
+		if (kind == EVENT_LOOP_POLL)
+			idled_ns = trace_max(idled_ns, record->time_ns);
 		first[scheduler] = trace_min(first[scheduler], record->time_ns);
 		last[scheduler] = trace_max(last[scheduler], record->time_ns);
 	}
 	segment->first_scheduler_ns = first[true];
-	segment->last_scheduler_ns = last[true];
+	/* A loop that only idles after a hang is still being watched. */
+	segment->last_scheduler_ns = last[true] ? trace_max(last[true], idled_ns) : 0;
 	segment->about.last_ns = trace_max(last[false], last[true]);
 	segment->about.first_ns =
 		trace_min(trace_min(first[false], first[true]), segment->about.last_ns);

@@ -40,8 +40,8 @@ def history(last_steps, tail_ms=200):
     return sorted(records, key=lambda record: record[0])
 
 
-def xtcl(records, version=3):
-    data, last = struct.pack("<IIIIQ", 0x5854434C, version, 1, len(records), T0), T0
+def xtcl(records, version=3, flags=1):
+    data, last = struct.pack("<IIIIQ", 0x5854434C, version, flags, len(records), T0), T0
     for ms, kind, local, detail in records:
         data += bytes([kind, 1]) + b"".join(
             map(varint, (at(ms) - last, LOOP, local, GEN if local else 0, detail)))
@@ -100,6 +100,27 @@ def test_only_the_last_park_decides(form, steps, stage, tmp_path):
     assert task_id(3) in [row["task"] for row in result["waiting"]]
     caught_in_mid_wake = save(tmp_path, FORMATS[form](history(steps, 0)))
     assert not xtc_tail_json("strands", caught_in_mid_wake)["strands"]
+
+
+@pytest.mark.parametrize("form", ["xtcl", "dial9"])
+def test_a_dump_does_not_claim_to_see_the_ring(form, tmp_path):
+    result = xtc_tail_json("strands", save(tmp_path, FORMATS[form](history((SUBMIT,)))))
+    assert [row["unreaped"] for row in result["strands"]] == [None]
+
+
+@pytest.mark.parametrize("later_ms, stages", [(0.01, []), (200, ["dispatched-not-run"])])
+def test_a_wake_that_crosses_its_workers_park_is_no_strand_yet(later_ms, stages, tmp_path):
+    keys_are_ids, worker_park, worker_unpark = 2, 33, 34
+    records = [(0, worker_unpark, 0, 0), (0, SPAWN, 1, 0), (1, RUN, 1, 0), (1.1, PARK, 1, 0),
+               (1.2, WAKE, 0, GEN << 32 | 1), (1.201, worker_park, 0, 0),
+               (1.2 + later_ms, SPAWN, 2, 0)]
+    result = xtc_tail_json("strands", save(tmp_path, xtcl(records, flags=1 | keys_are_ids)))
+    assert [row["stage"] for row in result["strands"]] == stages
+
+
+def test_idle_polls_count_as_time_covered(tmp_path):
+    records = cycle(0, 1, (SUBMIT,)) + [(ms, IDLE, 0, 0) for ms in (1000, 2000)]
+    assert "1 segment, 2.00 s" in xtc_tail("analyze", save(tmp_path, xtcl(records))).stdout
 
 
 def test_a_park_whose_poll_began_before_the_dump_is_undecided(tmp_path):
