@@ -38,6 +38,9 @@ static int open_ring(struct io_uring *ring)
 	struct io_uring_params params = {.flags = IORING_SETUP_CQSIZE, .cq_entries = CQ_ENTRIES};
 	int error = -xtc_tail_uring_queue_init_params(SQ_ENTRIES, ring, &params);
 
+	/* A filter may allow the one system call and refuse the other. */
+	if (!error && (error = -io_uring_get_events(ring)))
+		xtc_tail_uring_queue_exit(ring);
 	if (error == EPERM || error == EACCES || error == ENOSYS)
 		return fail(XTC_E_NOSYS, error, "io_uring is refused here",
 			    " (by a seccomp filter, as in most containers, by the sysctl "

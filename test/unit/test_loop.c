@@ -311,9 +311,10 @@ START_TEST(an_overflow_hits_the_guard)
 
 START_TEST(a_refusal_is_named)
 {
+	const unsigned calls[] = {SYS_io_uring_setup, SYS_io_uring_enter};
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, calls[_i], 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
@@ -376,6 +377,6 @@ void unit_add_tests(TCase *tests)
 	tcase_add_test(tests, a_stopped_loop_cancels_what_its_procs_wait_for);
 	tcase_add_test(tests, calls_outside_a_proc_fail_cleanly);
 	tcase_add_test(tests, an_overflow_hits_the_guard);
-	tcase_add_test(tests, a_refusal_is_named);
+	tcase_add_loop_test(tests, a_refusal_is_named, 0, 2);
 	tcase_add_test(tests, operations_and_rings_give_their_memory_back);
 }
