@@ -46,6 +46,8 @@ static unsigned reap(struct xtc_loop *loop)
 	struct io_uring_cqe *cqes[REAP_BUDGET];
 	unsigned count = xtc_tail_uring_peek_batch_cqe(&loop->ring, cqes, REAP_BUDGET);
 
+	for (unsigned i = 0; i < count; i++)
+		__builtin_prefetch(io_uring_cqe_get_data(cqes[i]), 1);
 	for (unsigned i = 0; i < count; i++) {
 		struct proc *proc = io_uring_cqe_get_data(cqes[i]);
 
@@ -86,8 +88,13 @@ int io_poll(struct xtc_loop *loop, bool may_block)
 {
 	arm_doorbell(loop);
 
-	/* Apart from the wait, because much of the I/O is done in this call: it is no park. */
-	int result = io_uring_sq_ready(&loop->ring) ? xtc_tail_uring_submit(&loop->ring) : 0;
+	/*
+	 * Apart from the wait, because much of the I/O is done in this call: it is no park. A call
+	 * that both submits and looks is the cheapest to trace.
+	 */
+	int result = io_uring_sq_ready(&loop->ring)
+			     ? xtc_tail_uring_submit_and_get_events(&loop->ring)
+			     : 0;
 	if (is_transient(result) && may_block && !io_uring_cq_ready(&loop->ring))
 		result = block(loop);
 	reap(loop);

@@ -101,38 +101,7 @@ static bool take_stale(struct xt_writer *w)
 	return w->ring->own.spare_entries > 0;
 }
 
-struct xt_entry *xt_table_insert(struct xt_writer *w, uint64_t *handle, uint32_t tag_bits,
-				 uint16_t name, uint64_t now)
+bool xt_table_restock(struct xt_writer *w)
 {
-	struct xt_ring_own *own = &w->ring->own;
-
-	*handle &= ~XT_ID_LOW;
-	bool have = own->spare_entries || take_shared(w) || take_new(w) || take_stale(w);
-	uint32_t index = own->spare_entry;
-	struct xt_entry *entry = have ? xt_entry_at(w, index) : NULL;
-
-	/* A program that runs one task on two threads at once can tangle the list; drop it then. */
-	if (!entry || xt_load(entry->tag)) {
-		own->spare_entries = 0;
-		xt_add(w->arena->counters[XT_OVERFLOW_TASKS], 1);
-		return NULL;
-	}
-	own->spare_entry = xt_load(entry->link);
-	own->spare_entries--;
-	/* With the fence in xt_view_entry(): a reader that sees these sees that the tag changed. */
-	atomic_thread_fence(memory_order_release);
-	xt_store(entry->spawned_ns, now);
-	xt_store(entry->run_ns, 0);
-	xt_store(entry->stopped_ns, now);
-	xt_store(entry->woken_ns, 0);
-	xt_store(entry->detail, 0);
-	xt_store(entry->link, 0);
-	xt_store(entry->peak, 0);
-	xt_store(entry->name, name);
-	xt_store(entry->worker, XT_NO_WORKER);
-	xt_store(entry->stage, XT_STAGE_UNKNOWN);
-	xt_store(entry->wait, 0);
-	xt_release(entry->tag, *handle | tag_bits);
-	*handle |= index;
-	return entry;
+	return take_shared(w) || take_new(w) || take_stale(w);
 }

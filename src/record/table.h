@@ -37,9 +37,50 @@ static inline struct xt_entry *xt_span_at(const struct xt_writer *w, uint32_t in
 /* A handle with a new id and no entry. */
 uint64_t xt_table_new_id(struct xt_writer *w, uint32_t tag_bits);
 
-/* Gives a handle an entry, begun at `now`. If the table is full, counts that and returns NULL. */
-struct xt_entry *xt_table_insert(struct xt_writer *w, uint64_t *handle, uint32_t tag_bits,
-				 uint16_t name, uint64_t now);
+/* Finds this thread some spare entries. False if the table is full. */
+bool xt_table_restock(struct xt_writer *w);
+
+/*
+ * Gives a handle an entry, begun at `now`. If the table is full, counts that and returns NULL.
+ * Inline, because on a fiber's stack each further frame is a cache miss.
+ */
+XT_INLINE struct xt_entry *xt_table_insert(struct xt_writer *w, uint64_t *handle, uint32_t tag_bits,
+					   uint16_t name, uint64_t now)
+{
+	struct xt_ring_own *own = &w->ring->own;
+
+	*handle &= ~XT_ID_LOW;
+	bool have = xt_likely(own->spare_entries) || xt_table_restock(w);
+	uint32_t index = own->spare_entry;
+	struct xt_entry *entry = have ? xt_entry_at(w, index) : NULL;
+
+	/* A program that runs one task on two threads at once can tangle the list; drop it then. */
+	if (!entry || xt_load(entry->tag)) {
+		own->spare_entries = 0;
+		xt_add(w->arena->counters[XT_OVERFLOW_TASKS], 1);
+		return NULL;
+	}
+	own->spare_entry = xt_load(entry->link);
+	own->spare_entries--;
+	/* Operations come in batches, after a system call that has had the cache. */
+	__builtin_prefetch(xt_entry_at(w, own->spare_entry), 1);
+	/* With the fence in xt_view_entry(): a reader that sees these sees that the tag changed. */
+	atomic_thread_fence(memory_order_release);
+	xt_store(entry->spawned_ns, now);
+	xt_store(entry->run_ns, 0);
+	xt_store(entry->stopped_ns, now);
+	xt_store(entry->woken_ns, 0);
+	xt_store(entry->detail, 0);
+	xt_store(entry->link, 0);
+	xt_store(entry->peak, 0);
+	xt_store(entry->name, name);
+	xt_store(entry->worker, XT_NO_WORKER);
+	xt_store(entry->stage, XT_STAGE_UNKNOWN);
+	xt_store(entry->wait, 0);
+	xt_release(entry->tag, *handle | tag_bits);
+	*handle |= index;
+	return entry;
+}
 
 void xt_table_remove(struct xt_writer *w, struct xt_entry *entry);
 

@@ -80,6 +80,10 @@ unsigned xtc_tail_uring_call_begin(const struct io_uring *ring, unsigned what, u
 	}
 	if (what & XT_CALL_SUBMITS)
 		xt_uring_flush(&call, what & XT_CALL_INTERPOSED ? 0 : call.w->task);
+	/* This call is on both sides, so it can do the reap's chores while they are in the cache.
+	 */
+	if (what == (XT_CALL_SUBMITS | XT_CALL_LOOKS))
+		xt_uring_tidy(&call);
 	/* Until someone looks for completions, the submitter is the best guess at its owner. */
 	if (xt_unlikely(!xt_load(call.uring->polled_ns)))
 		xt_uring_set_owner(&call);

@@ -101,6 +101,12 @@ static void sweep(const struct xt_ring_call *call, unsigned stuck)
 	}
 }
 
+void xt_uring_tidy(const struct xt_ring_call *call)
+{
+	file_new(call);
+	sweep(call, 1);
+}
+
 static void put_reap(const struct xt_ring_call *call, const struct xt_io_entry *io,
 		     const struct xt_cqe *cqe, unsigned flags, uint64_t completed_ns)
 {
@@ -154,6 +160,26 @@ static void reap_one(const struct xt_ring_call *call, const struct xt_cqe *cqe, 
 	}
 	xt_release(io->stage, XT_IO_REAPED);
 	xt_io_append(call->w, &uring->reaped_first, &uring->reaped_last, index);
+	/* Its wake comes next. */
+	__builtin_prefetch(xt_entry_at(call->w, xt_load(io->task) & XT_ID_LOW), 1);
+}
+
+/* The kernel has had the cache since they were last touched, so let the misses overlap. */
+XT_INLINE void prefetch(const struct xt_ring_call *call, uint32_t position, uint32_t count)
+{
+	const _Atomic uint32_t *buckets[PREFETCHED];
+	uint32_t mask = xt_load(call->uring->cq_entries) - 1;
+	unsigned shift = (call->ring->flags & XT_SETUP_CQE32) != 0;
+
+	count = xt_min(count, PREFETCHED);
+	for (uint32_t i = 0; i < count; i++) {
+		const struct xt_cqe *cqe = &call->ring->cq.cqes[((position + i) & mask) << shift];
+
+		buckets[i] = bucket_of(call, cqe->user_data);
+		__builtin_prefetch((const void *)buckets[i], 1);
+	}
+	for (uint32_t i = 0; i < count; i++)
+		__builtin_prefetch(xt_entry_at(call->w, xt_load(*buckets[i])), 1);
 }
 
 static void reap_until(const struct xt_ring_call *call, uint32_t end, unsigned flags)
@@ -163,12 +189,7 @@ static void reap_until(const struct xt_ring_call *call, uint32_t end, unsigned f
 	uint32_t position = xt_load(uring->cq_head), entries = xt_load(uring->cq_entries);
 	unsigned shift = (ring->flags & XT_SETUP_CQE32) != 0;
 
-	if ((int32_t)(end - position) <= 0)
-		return;
-	/* The kernel has had the cache since they were last touched, so let the misses overlap. */
-	for (uint32_t at = position; at != end && at - position < PREFETCHED; at++)
-		__builtin_prefetch(
-			bucket_of(call, ring->cq.cqes[(at & (entries - 1)) << shift].user_data), 1);
+	prefetch(call, position, end - position);
 	xt_idle_end(call->w);
 	file_new(call);
 	sweep(call, xt_min(end - position, entries));
@@ -206,9 +227,12 @@ void xt_uring_reap(const struct xt_ring_call *call, unsigned count, unsigned fla
 {
 	struct xt_uring *uring = call->uring;
 	uint32_t head = xt_shared(call->ring->cq.head), tail = xt_shared(call->ring->cq.tail);
+	uint32_t end = head + (uint32_t)xt_min(count, tail - head);
 
-	reap_until(call, head, XT_IO_LATE);
-	reap_until(call, head + (uint32_t)xt_min(count, tail - head), flags);
+	if (xt_unlikely((int32_t)(head - xt_load(uring->cq_head)) > 0))
+		reap_until(call, head, XT_IO_LATE);
+	if ((int32_t)(end - xt_load(uring->cq_head)) > 0)
+		reap_until(call, end, flags);
 	if ((int32_t)(xt_load(uring->mark) - xt_load(uring->cq_head)) <= 0) {
 		xt_store(uring->mark_ns, call->now);
 		/* Release: a reader that finds this mark finds a time no earlier than its own. */

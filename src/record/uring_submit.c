@@ -8,7 +8,7 @@
 #define SHORT_SUBMIT 4096
 #define SUBMIT_WORDS 5
 
-static uint64_t new_id(const struct xt_ring_call *call)
+XT_INLINE uint64_t new_id(const struct xt_ring_call *call)
 {
 	uint64_t last = xt_load(call->uring->last_serial);
 
@@ -19,7 +19,7 @@ static uint64_t new_id(const struct xt_ring_call *call)
 }
 
 /* Returns the entry's index, or 0. Until its stage is set, readers pass it by. */
-static uint32_t new_operation(const struct xt_ring_call *call, uint32_t position, uint64_t task)
+XT_INLINE uint32_t new_operation(const struct xt_ring_call *call, uint32_t position, uint64_t task)
 {
 	struct xt_writer *w = call->w;
 	uint64_t handle = new_id(call);

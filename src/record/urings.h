@@ -109,6 +109,9 @@ void xt_uring_flushed(struct xt_ring_call *call, int result);
 
 /* The reaping side. */
 
+/* Files what has been submitted and retires what has been answered, ahead of the next reap. */
+void xt_uring_tidy(const struct xt_ring_call *call);
+
 /* Reaps what the program has consumed unseen, then `count` from the head with these flags. */
 void xt_uring_reap(const struct xt_ring_call *call, unsigned count, unsigned flags);
 
