@@ -38,7 +38,9 @@ uint64_t history_sample_period_ns(const struct history *history)
 {
 	uint64_t hz = trace_metadata_number(history->process, "cpu.profile.frequency_hz");
 
-	if (!hz && !history->on_cpu_samples)
+	/* Our samplers state their rate. The stack of a stall or a crash is no sign that one ran.
+	 */
+	if (!hz && (!history->on_cpu_samples || trace_metadata(history->process, "xtc.version")))
 		return 0;
 	return trace_max(1000 * NS_PER_MS / (hz ? hz : DEFAULT_HZ), 1);
 }

@@ -108,6 +108,12 @@ def test_no_thread_is_still_starting_when_the_program_could_fork(tmp_path):
         assert suffer("counts_started_threads", tmp_path).said["started"] == [2]
 
 
+def test_a_stalls_lone_stack_is_not_taken_for_sampling(tmp_path):
+    during = suffer("spinning_stall", tmp_path, spill_on="stall", stall="300ms").segments()[0]
+    report = " ".join(xtc_tail("flags", during).stdout.split())
+    assert "computing in spin_until_spilled" in report and "off the CPU" not in report
+
+
 def test_a_stall_that_never_ends_is_spilled(tmp_path):
     trace = Recording(tmp_path / "trace")
     with running("deadlock", tmp_path, spill_on="stall") as process:
