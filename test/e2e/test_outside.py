@@ -11,9 +11,9 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from harness import XTC_TAIL, run, xtc_tail
+from harness import XTC_TAIL, run, xtc_tail, xtc_tail_json
 from scenarios import MS, Recording, needs_root, unprivileged
-from trouble import TROUBLE, reasons, running, threads, until
+from trouble import TROUBLE, incidents, reasons, running, threads, until
 
 RINGS_AT, CREATED_REALTIME_AT = 24, 72  # in the arena
 
@@ -88,6 +88,16 @@ def test_a_core_dump_is_read(tmp_path):
     assert snapshot(core, tmp_path).details() == list(range(100))
     os.truncate(core, 100000)
     assert "cut short" in refusal("snapshot", core)
+
+
+@pytest.mark.parametrize("spill_on", ["crash", "none"])
+def test_a_core_dumps_segment_has_the_crash(spill_on, tmp_path):
+    trace = snapshot(dump_core(tmp_path, spill_on=spill_on), tmp_path)
+    crash, = incidents(trace.path)
+    assert (crash["signal"], crash["worker"], crash["location"]) == ("SIGABRT", 0, "stuck")
+    assert crash["sender_pid"] == os.getpid()
+    if spill_on == "crash":
+        assert len(xtc_tail_json("analyze", trace.path, tmp_path / "trace")["incidents"]) == 1
 
 
 def test_a_core_dump_is_followed_to_its_arena_file(tmp_path):

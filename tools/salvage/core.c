@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/procfs.h>
 #include <sys/stat.h>
 
 #include "target.h"
+#include "watch/signals.h"
 
 #define MAX_NOTES_BYTES (UINT64_C(256) << 20)
 
@@ -14,6 +16,7 @@ struct core {
 	struct image_fd file;
 	uint64_t bytes;
 	bool cut;
+	uint32_t tid;          /* of the thread whose notes these are */
 	uint64_t file_address; /* where the arena file was mapped, if `path` is set */
 	char path[PATH_MAX];
 };
@@ -70,6 +73,35 @@ static void read_mapped_files(struct core *core, const char *note, size_t size)
 	}
 }
 
+static void read_signal(struct core *core, const char *note)
+{
+	struct xt_incident *fault = &core->target->image.source.fault;
+	siginfo_t info;
+
+	memcpy(&info, note, sizeof(info));
+	if (fault->signal || info.si_signo < 1 || info.si_signo >= NSIG ||
+	    !(XT_SIGNAL_BIT(info.si_signo) & XT_CRASH_SIGNALS))
+		return;
+	*fault = (struct xt_incident){
+		.kind = XT_INCIDENT_CRASH,
+		.tid = core->tid,
+		.signal = info.si_signo,
+		.code = info.si_code,
+		.sender = info.si_code <= 0 ? (uint32_t)info.si_pid : 0,
+		.address = info.si_code > 0 ? (uintptr_t)info.si_addr : 0,
+	};
+}
+
+static void read_note(struct core *core, uint32_t type, const char *note, size_t size)
+{
+	if (type == NT_FILE)
+		read_mapped_files(core, note, size);
+	else if (type == NT_PRSTATUS && size >= sizeof(prstatus_t))
+		memcpy(&core->tid, note + offsetof(prstatus_t, pr_pid), sizeof(core->tid));
+	else if (type == NT_SIGINFO && size >= sizeof(siginfo_t))
+		read_signal(core, note);
+}
+
 static void read_notes(struct core *core, const Elf64_Phdr *segment)
 {
 	size_t size = segment->p_filesz;
@@ -80,8 +112,8 @@ static void read_notes(struct core *core, const Elf64_Phdr *segment)
 	for (size_t at = 0; whole && at + sizeof(note) <= size;) {
 		memcpy(&note, notes + at, sizeof(note));
 		at += sizeof(note) + ((size_t)note.n_namesz + 3) / 4 * 4;
-		if (note.n_type == NT_FILE && at + note.n_descsz <= size)
-			read_mapped_files(core, notes + at, note.n_descsz);
+		if (at + note.n_descsz <= size)
+			read_note(core, note.n_type, notes + at, note.n_descsz);
 		at += ((size_t)note.n_descsz + 3) / 4 * 4;
 	}
 	free(notes);

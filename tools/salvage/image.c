@@ -218,6 +218,24 @@ static bool fetch_names(const struct image *image)
 			   xt_min(layout->text_at + xt_load(arena->text_used), layout->pool_at));
 }
 
+/* The recorder's note comes first: a core has only the last signal, and not its time. */
+static void find_crash(struct image *image)
+{
+	struct xt_incident fault = image->source.fault;
+	struct xt_ring_view ring;
+
+	xt_incidents_add_noted(&image->crash, image->view.arena);
+	if (image->crash.count || !fault.signal)
+		return;
+	fault.ns = image->until_ns;
+	fault.worker = XT_NO_WORKER;
+	for (uint32_t i = 0; i < xt_view_rings(&image->view); i++)
+		if (xt_view_ring(&image->view, i, &ring) && xt_load(ring.ring->owned) &&
+		    xt_load(ring.ring->lane.tid) == fault.tid)
+			xt_incident_locate(&fault, image->view.arena, ring.ring);
+	xt_incidents_add(&image->crash, &fault);
+}
+
 /* Names come last, so that all that the rest refers to is there. */
 static bool fetch_all(struct image *image)
 {
@@ -233,6 +251,7 @@ static bool fetch_all(struct image *image)
 		return true;
 	fetch_sheet(image);
 	fetch_rings(image);
+	find_crash(image);
 
 	uint64_t table_bytes = xt_view_entries(view) * sizeof(struct xt_entry);
 	image->table_missing = !fetch_range(image, layout->bytes - table_bytes, layout->bytes);
@@ -255,6 +274,7 @@ struct xt_segment_request image_request(const struct image *image, const char *r
 	return (struct xt_segment_request){
 		.view = &image->view,
 		.reason = reason,
+		.incidents = &image->crash,
 		.close_polls = true,
 		.whole_table = true,
 		.ended_ns = image->until_ns,

@@ -21,6 +21,7 @@ struct image_source {
 	bool only_file;    /* rings that had to leave the arena's file are not in it */
 	bool header_only;  /* leave out the rings, the in-flight table and the names */
 	char proc_dir[32]; /* the writer's, or empty */
+	struct xt_incident fault; /* what a core dump says of its crash; `signal` is 0 for none */
 };
 
 struct image {
@@ -29,6 +30,7 @@ struct image {
 	uint64_t until_ns; /* when its writer was last known to be alive, by the writer's clock */
 	uint64_t wall_offset_ns;
 	uint64_t records;
+	struct xt_incidents crash;
 	uint32_t rings_missing;
 	bool table_missing;
 	bool corrupt; /* after a failure: trying again will not help */
