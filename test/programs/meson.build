@@ -21,6 +21,8 @@ if get_option('b_sanitize') == 'none'
     'trouble_scenarios.c',
     dependencies: [scenario_dep, xtc_tail_static_dep],
     link_args: '-static',
+    # The linker warns of dlopen in any static program.
+    override_options: ['werror=false'],
   )
 endif
 
