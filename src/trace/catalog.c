@@ -32,14 +32,25 @@ static void hold(struct trace *trace, struct file *file, struct segment *segment
 	memset(&segment->bytes, 0, sizeof(segment->bytes));
 }
 
+static bool read_input(struct trace *trace, struct file *file, size_t head_bytes,
+		       struct input *input)
+{
+	const struct trace_options *options = &trace->options;
+
+	if (file->object.url)
+		return remote_read(trace, file, head_bytes, input);
+	if (!options->open_file)
+		return input_read(input, file->path, head_bytes, options->max_segment_bytes);
+	return input_read_fd(input, options->open_file(options->open_argument, file->path),
+			     head_bytes, options->max_segment_bytes);
+}
+
 /* Puts the file's bytes, or its head, in a new segment; those of a pipe go to the file. */
 static struct segment *read_file(struct trace *trace, struct file *file, size_t head_bytes)
 {
 	struct segment *segment = segment_new(trace);
 	struct input input;
-	bool usable = file->object.url ? remote_read(trace, file, head_bytes, &input)
-				       : input_read(&input, file->path, head_bytes,
-						    trace->options.max_segment_bytes);
+	bool usable = read_input(trace, file, head_bytes, &input);
 
 	TAKE_BYTES(segment->bytes, input);
 	file->inflated = input.inflated;

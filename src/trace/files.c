@@ -56,7 +56,7 @@ static void visit(struct walk *walk, FTSENT *entry)
 	}
 	switch (entry->fts_info) {
 	case FTS_D:
-		if (!first_visit(walk, entry->fts_statp))
+		if (walk->trace->options.open_file || !first_visit(walk, entry->fts_statp))
 			fts_set(walk->tree, entry, FTS_SKIP);
 		break;
 	case FTS_DP:

@@ -269,6 +269,9 @@ struct trace_options {
 	/* Makes each trace's own store, for the paths that it claims. May be NULL. */
 	struct trace_store *(*new_store)(const char *endpoint_url);
 	const char *endpoint_url;
+	/* If set, it opens each local path in place of open(), and no directory is searched. */
+	int (*open_file)(const void *argument, const char *path);
+	const void *open_argument;
 	/* After each segment is loaded. */
 	void (*progress)(size_t done, size_t total);
 };

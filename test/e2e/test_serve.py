@@ -87,6 +87,25 @@ def test_nothing_outside_the_path_is_served(root):
         assert server.request("/a/1.bin")[0] == 404
 
 
+@pytest.mark.parametrize("link, target", [
+    ("a/1.bin", "private/1.bin"), ("a/1.bin", "private"), ("a", "private")])
+def test_a_link_made_after_a_trace_was_opened_is_not_followed(root, link, target):
+    (root.parent / "private").mkdir()
+    story("secret").save(root.parent / "private" / "1.bin")
+    with served(root) as server:
+        view = server.api("outline", trace="a")["view"]
+        (root / link).rename(root.parent / "former")
+        (root / link).symlink_to(root.parent / target)
+        status, body = server.request(f"/api/findings?view={view}")
+        assert status == 422 and b"secret" not in body
+
+
+def test_a_path_may_itself_be_a_link_or_lie_in_another(root):
+    with served(f"{root}/a//", root / "ab.bin", root / "link.bin", root) as server:
+        names = [process["name"] for process in server.api("outline")["processes"]]
+    assert sorted(names) == ["one", "outside", "two"]
+
+
 def test_nothing_outside_a_report_is_served(root):
     folder = report(root / "ab.bin", root.parent / "r")
     (folder / "link").symlink_to(root.parent / "outside.bin")

@@ -18,30 +18,6 @@ struct serve {
 	int report_fd; /* the directory, if it is a report; else -1 */
 };
 
-/* Each step is opened on its own, so that neither .. nor a link leads out. */
-static int open_beneath(int root_fd, const char *path)
-{
-	int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
-	struct stat status;
-
-	for (size_t bytes; fd >= 0 && *(path += strspn(path, "/")); path += bytes) {
-		char name[NAME_MAX + 1];
-		bytes = strcspn(path, "/");
-		snprintf(name, sizeof(name), "%.*s", (int)bytes, path);
-		int next =
-			name[0] == '.' || bytes > NAME_MAX
-				? -1
-				: openat(fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-		close(fd);
-		fd = next;
-	}
-	if (fd < 0 ||
-	    (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && !fcntl(fd, F_SETFL, 0)))
-		return fd;
-	close(fd);
-	return -1;
-}
-
 static void answer_report(const struct serve *serve, struct httpd_exchange *exchange)
 {
 	const char *path = strcmp(exchange->path, "/") == 0 ? "report.html" : exchange->path;
@@ -133,7 +109,7 @@ static int run(int argc, char **argv)
 	if (!check_paths(paths))
 		return CLI_ERROR;
 	serve.server.port = (unsigned)serve.port.value;
-	serve.api.shelf.roots = paths;
+	shelf_set_roots(&serve.api.shelf, paths);
 	serve.report_fd = open_report(paths);
 
 	json_object_seed(0); /* before threads share jansson */

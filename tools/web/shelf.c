@@ -1,8 +1,12 @@
 #include "shelf.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <fts.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "scene.h"
 
@@ -13,6 +17,60 @@ static char *copy_of(const char *text)
 	size_t bytes = strlen(text) + 1;
 
 	return memcpy(mem_zeroed(bytes, 1), text, bytes);
+}
+
+int open_beneath(int root_fd, const char *path)
+{
+	int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
+	struct stat status;
+
+	for (size_t bytes; fd >= 0 && *(path += strspn(path, "/")); path += bytes) {
+		char name[NAME_MAX + 1];
+		bytes = strcspn(path, "/");
+		snprintf(name, sizeof(name), "%.*s", (int)bytes, path);
+		errno = ENOENT;
+		int next =
+			name[0] == '.' || bytes > NAME_MAX
+				? -1
+				: openat(fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+		close(fd);
+		fd = next;
+	}
+	if (fd < 0 ||
+	    (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && !fcntl(fd, F_SETFL, 0)))
+		return fd;
+	close(fd);
+	errno = EINVAL;
+	return -1;
+}
+
+/* What was a file at the scan may be a link, or lie behind one, by the time it is read. */
+static int open_under_roots(const void *roots_argument, const char *path)
+{
+	const struct cli_operands *roots = roots_argument;
+	int fd = -1;
+
+	errno = ENOENT;
+	for (size_t i = 0; fd < 0 && i < roots->count; i++) {
+		const char *root = roots->items[i];
+		size_t bytes = strlen(root);
+		if (strncmp(path, root, bytes) != 0 ||
+		    (path[bytes] && path[bytes] != '/' && root[bytes - 1] != '/'))
+			continue;
+		int root_fd = open(root, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+		if (root_fd < 0)
+			continue;
+		fd = open_beneath(root_fd, path + bytes);
+		close(root_fd);
+	}
+	return fd;
+}
+
+void shelf_set_roots(struct shelf *shelf, struct cli_operands roots)
+{
+	shelf->roots = roots;
+	shelf->options.open_file = open_under_roots;
+	shelf->options.open_argument = &shelf->roots;
 }
 
 static int path_order(const void *left, const void *right)

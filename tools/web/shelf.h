@@ -26,6 +26,12 @@ struct choice {
 	uint64_t stamp;
 };
 
+/* A regular file, or -1. Each step is opened on its own, so that neither .. nor a link leads out.
+ */
+int open_beneath(int root_fd, const char *path);
+
+/* None may be empty. It also confines every read that uses the shelf's options. */
+void shelf_set_roots(struct shelf *shelf, struct cli_operands roots);
 /* Looks again at what is there. */
 void shelf_scan(struct shelf *shelf);
 /* {parts, problems, pending}. It reads new files for a moment, and counts the rest as pending. */
