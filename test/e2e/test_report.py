@@ -1,11 +1,13 @@
 """The folder that `xtc-tail report` writes. test_pages.py looks at it in a browser."""
 
 import random
+import shlex
 
 import pytest
 from d9writer import MS, Writer
 from harness import BUILD, run, shared, xtc_tail, xtc_tail_json
-from pages import page_data, report, story
+from pages import page_data, report, served, story
+from stores import Mock
 
 
 @pytest.fixture
@@ -24,6 +26,32 @@ def test_its_findings_are_those_of_flags(trace, tmp_path):
     polls = data["summary"]["histograms"][0]
     assert {octave: count for octave, count in enumerate(polls["octaves"]) if count} == {
         21: 1, 22: 2, 27: 1}
+
+
+def suggested(done):
+    """The arguments that it suggests for `serve`."""
+    return shlex.split(done.stdout.split("Next: xtc-tail serve")[1])
+
+
+def test_it_suggests_only_options_that_serve_has(trace, tmp_path):
+    done = xtc_tail("report", trace, "-o", tmp_path / "r", "--process", "one", "--service", "api",
+                    "--since", "2027-01-01", "--sample", 1)
+    with served(*suggested(done)) as server:
+        assert server.api("outline")["processes"][0]["name"] == "one"
+
+
+def test_a_store_gives_the_same_report_and_a_command_that_works(trace, tmp_path):
+    local = report(trace, tmp_path / "local")
+    (tmp_path / "spool").mkdir()
+    trace.rename(tmp_path / "spool" / "t.d9")
+    with Mock() as mock:
+        xtc_tail("ship", tmp_path / "spool", "--to", "s3://b/p", "--once", env=mock.env)
+        done = xtc_tail("report", "s3://b/p", "-o", tmp_path / "r", env=mock.env)
+    for page in "report.html", "viewer.html":
+        assert page_data(tmp_path / "r" / page) == page_data(local / page)
+    with served(*suggested(done)) as server:
+        piece = "slices/finding-1.bin.gz"
+        assert server.request("/" + piece) == (200, (local / piece).read_bytes())
 
 
 def test_a_slice_holds_the_moment_and_not_the_rest(trace, tmp_path):
@@ -98,6 +126,7 @@ def test_bad_notes_are_refused(trace, tmp_path, text, message):
 def test_other_errors_name_their_cause(trace, tmp_path):
     folder = report(trace, tmp_path / "old")
     for argv, message in [
+            ([trace, "-o", tmp_path / "r", "--field", "a=b"], "give --field to explain"),
             ([trace], "-o DIR"), ([trace, "-o", trace], "Not a directory"),
             ([tmp_path / "gone", "-o", tmp_path / "r"], "No such file"),
             ([tmp_path, "-o", tmp_path / "r"], "overlaps"),

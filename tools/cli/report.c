@@ -95,6 +95,32 @@ static bool write_page(const struct report_command *command, const char *page,
 	return opened && output_close(&output, true);
 }
 
+static bool can_be_served(struct cli_operands paths)
+{
+	struct stat status;
+
+	for (size_t i = 0; i < paths.count; i++)
+		if (stat(paths.items[i], &status) < 0 ||
+		    !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
+			return false;
+	return true;
+}
+
+/* `serve` reads no store and no pipe, and its list of traces stands in for a selection. */
+static void print_next(const struct report_command *command)
+{
+	char *folder = (char *)command->folder;
+	struct reading served = {.paths = {.items = &folder, .count = 1}};
+
+	if (can_be_served(command->reading.paths)) {
+		served.paths = command->reading.paths;
+		served.options.max_segment_bytes = command->reading.options.max_segment_bytes;
+	}
+	fputs("\nNext: ", stdout);
+	reading_print_command(&served, "serve", NULL);
+	putchar('\n');
+}
+
 static void print_result(const struct report_command *command)
 {
 	const struct flags *flags = &command->report.findings.flags;
@@ -117,9 +143,8 @@ static void print_result(const struct report_command *command)
 		       text_plural(counts[SEVERITY_WARNING], "warning").s);
 	else
 		fputs(": no problems found.", stdout);
-	fputs(" Open it in a browser, or send the folder.\n\nNext: ", stdout);
-	reading_print_command(&command->reading, "serve", NULL);
-	putchar('\n');
+	fputs(" Open it in a browser, or send the folder.\n", stdout);
+	print_next(command);
 }
 
 static void warn_of_missing_lines(const struct flags *flags)
@@ -158,6 +183,9 @@ static int run(int argc, char **argv)
 
 	if (!command.folder)
 		return cli_usage_error(&cmd_report, "name the folder to write with -o DIR");
+	if (command.reading.options.field.name)
+		return cli_usage_error(&cmd_report,
+				       "report judges the whole trace; give --field to explain");
 	reading_open(&command.reading, &cmd_report, paths);
 	bool done = (!command.notes.path || notes_read(&command.notes)) &&
 		    make_folder(command.folder, &made) && is_apart(command.folder, paths) &&
