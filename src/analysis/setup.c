@@ -100,9 +100,14 @@ static const char *skipped_files(const struct overview *overview)
 {
 	size_t count = overview->coverage.skipped_files;
 
-	return count ? SAY(overview, "%zu %s not read.", count,
-			   count == 1 ? "file was" : "files were")
-		     : NULL;
+	/* A page has no stderr to point to, and must not name its sender's directories. */
+	VEC_FOR (problem, overview->coverage.inputs->problems)
+		if (problem->skipped)
+			return SAY(overview, "%zu %s '%s': %s.", count,
+				   count == 1 ? "file was not read,"
+					      : "files were not read, such as",
+				   basename(problem->path), problem->message);
+	return NULL;
 }
 
 static const char *incomplete_file(const struct overview *overview)
@@ -204,7 +209,8 @@ static const struct {
 	{"lost-events", SEVERITY_WARNING, lost_events,
 	 "Give every segment; raise XTC_TAIL_RING or XTC_TAIL_MEMORY, or spill more often."},
 	{"damaged-file", SEVERITY_WARNING, damaged_file, "Copy the file again, once it is whole."},
-	{"skipped-files", SEVERITY_WARNING, skipped_files, "The warnings on stderr say why."},
+	{"skipped-files", SEVERITY_WARNING, skipped_files,
+	 "Copy again any that is a segment, and keep other files apart from the trace."},
 	{"incomplete-file", SEVERITY_WARNING, incomplete_file,
 	 "Give the segments before and after them too."},
 	{"missing-wake-events", SEVERITY_WARNING, missing_wake_events,

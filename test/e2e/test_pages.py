@@ -107,6 +107,19 @@ def healthy():
     return writer.park(200)
 
 
+def test_files_that_were_not_read_count_against_coverage(tmp_path, healthy):
+    (tmp_path / "t").mkdir()
+    healthy.save(tmp_path / "t" / "1.bin")
+    (tmp_path / "t" / "2\x1b.bin").touch()
+    page = report(tmp_path / "t", tmp_path / "r") / "report.html"
+    [text] = json.loads(browse("read", urls=[page.as_uri()]))
+    assert "1 file not read" in text and "'2\\u001b.bin': the file is empty" in text
+    assert "Nothing lost" not in text and "No problems" not in text
+    assert str(tmp_path) not in page.read_text()
+    for command in "analyze", "flags":
+        assert "\x1b" not in xtc_tail(command, tmp_path / "t", status=None).stdout
+
+
 def test_only_a_healthy_trace_is_called_so(tmp_path, healthy):
     traces = [healthy, Writer().identify(0), story()]
     folders = [report(trace.save(tmp_path / f"{index}.bin"), tmp_path / str(index))

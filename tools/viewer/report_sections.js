@@ -10,7 +10,8 @@ import { amount, duration, percent, plural, shortLocation } from "./format.js";
  *
  * @typedef {object} Summary
  * @property {{events: number, segments: number, lost: number, uncovered: number, truncated: boolean,
- *   sampled: boolean, workers: number, utilization: number, polls: number, longestPoll: number}} coverage
+ *   skipped: number, incomplete: number, sampled: boolean, workers: number, utilization: number, polls: number,
+ *   longestPoll: number}} coverage
  * @property {{severity: import("./model.js").Severity, message: string, fix: string}[]} setup
  * @property {{byLocation: boolean, total: number, unattributed: number, notes: string[], refusals: string[],
  *   rows: {name: string, ns: number, share: number, evidence: string[]}[]}} rank
@@ -20,11 +21,13 @@ import { amount, duration, percent, plural, shortLocation } from "./format.js";
  */
 
 /** @param {Summary["coverage"]} coverage */
-export function coverageText({ lost, uncovered, truncated, sampled }) {
+export function coverageText({ lost, uncovered, truncated, skipped, incomplete, sampled }) {
   const faults = [
     lost > 0 && `${plural(lost, "event")} lost`,
     uncovered > 0 && `${duration(uncovered)} not covered`,
     truncated && "a file is cut",
+    skipped > 0 && `${plural(skipped, "file")} not read`,
+    incomplete > 0 && `${plural(incomplete, "segment")} incomplete`,
     sampled && "only some files read",
   ];
   return faults.filter(Boolean).join(", ") || "Nothing lost";

@@ -18,6 +18,8 @@ static json_t *coverage_json(const struct overview *overview)
 			   {"lost", json_u64(coverage->lost_events)},
 			   {"uncovered", json_u64(coverage->uncovered_ns)},
 			   {"truncated", json_boolean(coverage->truncated)},
+			   {"skipped", json_u64(coverage->skipped_files)},
+			   {"incomplete", json_u64(coverage->incomplete_segments)},
 			   {"sampled", json_boolean(coverage->inputs->files_chosen <
 						    coverage->inputs->files_found)},
 			   {"workers", json_u64(overview->workers.rows.count)},
