@@ -129,12 +129,24 @@ async function selectsAndSearches(page, url) {
   await sees(page, ".panel h2", "4 matches");
 }
 
+async function ignoresStrayParameters(page, url) {
+  const last = 2n ** 64n - 1n;
+  await page.goto(`${url}task=${last + 1n}&svc=&segs=-3&worker=99&region=0-${last}`);
+  await sees(page, ".flame-status", /^8 samples/);
+  await sees(page, "header", /api.* 1 segment/);
+  await addressWhen(page, ({ task, worker, region }) => !task && !worker && region === `${at(0)}-${at(400)}`);
+  await page.goto(`${url}task=0x9&worker=1&poll=${last}:x&finding=99`);
+  await sees(page, ".panel h2", "Task 9");
+  await addressWhen(page, ({ task, worker, poll, finding }) => task === "9" && worker === "1" && !poll && !finding);
+}
+
 /** `urls` end in ? or &. */
 async function explore(page, { urls }) {
   for (const url of urls) {
     await navigates(page, url);
     await followsWakes(page, url);
     await selectsAndSearches(page, url);
+    await ignoresStrayParameters(page, url);
   }
 }
 

@@ -1,3 +1,5 @@
+import { clamp } from "./dom.js";
+
 // The viewer's URL. `start`, `end` and `poll` are on one process's monotonic clock, as in dial9.
 
 /**
@@ -15,9 +17,9 @@
  * @property {boolean} [wall]
  */
 
-/** @param {string | null | undefined} text decimal or 0x */
+/** @param {string | null | undefined} text decimal or 0x, of 64 bits */
 function wholeNumber(text) {
-  return text && /^(\d{1,20}|0x[\da-f]{1,16})$/i.test(text) ? BigInt(text) : null;
+  return text && /^(\d{1,20}|0x[\da-f]{1,16})$/i.test(text) && BigInt(text) < 2n ** 64n ? BigInt(text) : null;
 }
 
 /** @param {string | null} text */
@@ -26,7 +28,7 @@ export function idOf(text) {
 }
 
 /**
- * What is not understood is left out.
+ * What is not understood, or is not in the trace, is left out.
  * @param {Outline} outline
  * @param {URLSearchParams} parameters
  * @returns {Required<Address>}
@@ -42,16 +44,19 @@ export function readAddress(outline, parameters) {
   const period = (from, until) => (from !== null && until !== null && from < until ? { from, until } : null);
   const [regionFrom, regionUntil] = (parameters.get("region") ?? "").split("-");
   const [pollStart, pollTask] = (parameters.get("poll") ?? "").split(":");
+  const inside = (/** @type {number | null} */ ns) => (ns === null ? null : clamp(ns, outline.from, outline.until));
+  const poll = time(pollStart);
+  const worker = idOf(parameters.get("worker"));
   const finding = Number(wholeNumber(parameters.get("finding")));
   return {
     process,
     view: parameters.has("start") || parameters.has("end")
       ? period(time(parameters.get("start")) ?? outline.from, time(parameters.get("end")) ?? outline.until)
       : null,
-    task: idOf(pollTask ?? parameters.get("task")),
-    worker: idOf(parameters.get("worker")),
-    poll: time(pollStart),
-    region: period(time(regionFrom), time(regionUntil)),
+    task: idOf(pollTask) ?? idOf(parameters.get("task")),
+    worker: outline.tracks.some((track) => track.process === process && track.worker === worker) ? worker : null,
+    poll: poll === inside(poll) ? poll : null,
+    region: period(inside(time(regionFrom)), inside(time(regionUntil))),
     finding: finding ? finding - 1 : null,
     wall: parameters.get("time") === "wall",
   };

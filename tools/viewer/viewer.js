@@ -1,4 +1,4 @@
-import { readAddress, writeAddress } from "./address.js";
+import { idOf, readAddress, writeAddress } from "./address.js";
 import { laneLegend } from "./describe.js";
 import { button, errorText, fill, h } from "./dom.js";
 import { Drawer } from "./drawer.js";
@@ -55,10 +55,10 @@ export class Viewer {
    */
   header(parameters, home) {
     const { processes, from, until } = this.source.outline;
-    const title = parameters.get("svc") ?? traceTitle(processes);
-    const segments = Number(parameters.get("segs")) || processes.reduce((sum, process) => sum + process.segments, 0);
+    const title = parameters.get("svc") || traceTitle(processes);
+    const segments = Number(idOf(parameters.get("segs"))) || processes.reduce((sum, process) => sum + process.segments, 0);
     const about = [
-      parameters.get("host") ?? fewOf(processes.map(({ host }) => host)),
+      parameters.get("host") || fewOf(processes.map(({ host }) => host)),
       [parameters.get("from"), parameters.get("to")].filter(Boolean).join(" to ") || startText(processes),
       duration(until - from),
       plural(segments, "segment"),
@@ -84,17 +84,24 @@ export class Viewer {
     this.finding = finding;
     timeline.update({ ...selection, view: timeline.confined(view ?? source.outline) });
     timeline.reveal((row) => row.process === process && (worker === null || row.worker === worker));
+    const ownView = task ? () => taskView(this, process, task) : this.panelView;
     const mark = task && poll !== null && await findPoll(source, process, task, { from: poll + 1, until: poll + 1 });
     if (mark) this.pickMark(mark);
-    else this.showPanel(task && finding === null ? () => taskView(this, process, task) : this.panelView);
+    else this.showPanel(finding === null ? ownView : this.panelView);
     if (region) this.openFlame(region, { worker });
 
     while (timeline.element.ariaBusy === "true" && !this.notice.textContent) await new Promise(requestAnimationFrame);
     this.watchForSegments();
     this.verdict = await source.verdict();
     timeline.minimap.findings = this.verdict.findings;
-    if (finding !== null && this.finding === finding) this.goToFinding(finding, Boolean(view));
-    else this.showPanel(this.panelView);
+    if (finding === null || this.finding !== finding) {
+      this.showPanel(this.panelView);
+    } else if (finding < this.verdict.findings.length) {
+      this.goToFinding(finding, Boolean(view));
+    } else {
+      this.finding = null;
+      this.showPanel(ownView);
+    }
     timeline.update();
   }
 
