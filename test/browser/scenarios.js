@@ -197,6 +197,7 @@ async function hostile(page, { name, report, viewers, flame, index, source }) {
   await page.goto(report);
   for (const part of ["h1", ".facts", ".card h3", ".prose", ".source a", ".frame", ".histogram", ".rank"]) await staysText(page, name, part);
   assert.equal(await page.locator(".source a").first().getAttribute("href"), source);
+  assert.equal(await page.locator(".source", { hasText: "libc.c" }).evaluate((line) => line.querySelector("a")), null);
   assert.ok((await page.title()).includes(name));
   for (const url of viewers) {
     const view = { start: at(0), end: at(200) };

@@ -77,7 +77,8 @@ def test_markup_in_names_stays_text(tmp_path):
     (tmp_path / "t").mkdir()
     trace = story(name).save(tmp_path / "t" / "<b id=x>.bin")
     notes = tmp_path / "notes"
-    notes.write_text(f"# {name}\nseverity: critical\nlocation: /build/{name}:7\n\n{name}\n")
+    notes.write_text(f"# {name}\nseverity: critical\nlocation: /build/{name}:7\n\n{name}\n"
+                     "# Not ours\nlocation: /builder/libc.c:1\n")
     folder = report(trace, tmp_path / "r", "--notes", notes, "--source-root", "/build",
                     "--source-url", "https://example.com/{file}#L{line}")
     source = "https://example.com/" + urllib.parse.quote(name, safe="/'!") + "#L7"

@@ -35,6 +35,7 @@ function linkIntoViewer(address) {
 function sourceLink({ file, line }) {
   if (!report.sourceUrl || !file) return null;
   const root = report.sourceRoot?.replace(/\/*$/, "/") ?? "";
+  if (file.startsWith("/") && root.startsWith("/") && !file.startsWith(root)) return null; // a library's
   const steps = (file.startsWith(root) ? file.slice(root.length) : file).split("/").filter((step) => !/^\.{0,2}$/.test(step));
   return report.sourceUrl.replaceAll("{line}", String(line || 1)).replaceAll("{file}", steps.map(encodeURIComponent).join("/"));
 }
