@@ -141,6 +141,12 @@ bool xt_choice_is_loop(struct xt_choice *choice, const struct xt_wait *wait)
 	return true;
 }
 
+void xt_choice_served(struct xt_choice *choice)
+{
+	if (choice->loop.backend == XT_EPOLL)
+		choice->rank = SERVER;
+}
+
 bool xt_choice_depends_on(const struct xt_choice *choice, int fd)
 {
 	return choice->loop.backend && choice->loop.fd == fd && !choice->loop.several;

@@ -44,6 +44,9 @@ struct xt_choice {
 
 bool xt_choice_is_loop(struct xt_choice *choice, const struct xt_wait *wait);
 
+/* The loop has served an accepted connection, so it is a server's even if it has never slept. */
+void xt_choice_served(struct xt_choice *choice);
+
 /* Whether closing `fd` ends the loop. */
 bool xt_choice_depends_on(const struct xt_choice *choice, int fd);
 

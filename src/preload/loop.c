@@ -177,9 +177,12 @@ void xt_loop_switch(int fd, struct xt_fd *entry)
 	struct xt_task task = {handle, xt_entry_find(w, handle, w->task_tag)};
 
 	end_poll(w, loop, now);
-	if (xt_unlikely(!task.entry))
+	if (xt_unlikely(!task.entry)) {
 		task = xt_task_adopt(w, &entry->task, XT_SPAWNS_IF_UNKNOWN, label_of(w, fd, entry),
 				     loop->ready_ns);
+		if (xt_load(entry->origin) == XT_FD_ACCEPTED)
+			xt_choice_served(&loop->choice);
+	}
 	/* Not when it became ready: a descriptor that is never served would seem starved. */
 	if (!(ready & XT_SERVED))
 		xt_task_wake(w, task, loop->ready_ns);

@@ -89,6 +89,13 @@ def test_an_interpreters_waits_are_told_apart_by_what_they_watch(selector, tmp_p
     assert [f["spawn_loc"] for f in trace.fields("PollStartEvent")][-2:] == [connection, "loop"]
 
 
+def test_a_loop_that_is_too_busy_to_sleep_is_still_the_loop(tmp_path):
+    trace = record("epoll_in_a_loop_that_never_sleeps", tmp_path)
+    connection = f"tcp 127.0.0.1:{trace.said['port'][0]}"
+    assert any(poll["location"] == connection and poll["duration_ns"] >= SLOW_NS
+               for poll in trace.analysis()["long_polls"])
+
+
 def test_waits_before_the_loop_make_no_long_poll(tmp_path):
     check_the_slow_connection(record("waits_before_the_loop", tmp_path))
 

@@ -170,6 +170,21 @@ SCENARIO(epoll_in_epoll_loop)
 	serve(wait_by_epoll, wait_on_another_epoll);
 }
 
+/* libuv looks first, and makes a wait that may block only if nothing was ready. */
+static APART int wait_by_glancing(void)
+{
+	struct epoll_event event;
+
+	while (epoll_wait(loop, &event, 1, 0) != 1)
+		continue;
+	return *(int *)event.data.ptr;
+}
+
+SCENARIO(epoll_in_a_loop_that_never_sleeps)
+{
+	serve(wait_by_glancing, wait_on_another_epoll);
+}
+
 /* Each of these is followed by more idle time than the slow poll takes. */
 SCENARIO(waits_before_the_loop)
 {
