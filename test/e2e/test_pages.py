@@ -121,6 +121,17 @@ def test_files_that_were_not_read_count_against_coverage(tmp_path, healthy):
         assert "\x1b" not in xtc_tail(command, tmp_path / "t", status=None).stdout
 
 
+def test_a_card_says_which_host_of_a_fleet_stalled(tmp_path):
+    (tmp_path / "t").mkdir()
+    for host, ms in ("web-1", 1.1), ("web-2", 300):
+        Writer().identify(0, host + "-boot", service="api", host=host).poll(1, ms, 1).save(
+            tmp_path / "t" / host)
+    page = report(tmp_path / "t", tmp_path / "r") / "report.html"
+    [text] = json.loads(browse("read", urls=[page.as_uri()]))
+    assert "api on web-2" in text and "api on web-1" not in text
+    assert "% active" not in text  # it has no parks
+
+
 def test_only_a_healthy_trace_is_called_so(tmp_path, healthy):
     traces = [healthy, Writer().identify(0), story()]
     folders = [report(trace.save(tmp_path / f"{index}.bin"), tmp_path / str(index))

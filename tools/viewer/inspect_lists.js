@@ -2,7 +2,7 @@ import { idOf } from "./address.js";
 import { badge, facts, findingBody, findingTags, markDetail, markTitle, splitBar } from "./describe.js";
 import { button, h } from "./dom.js";
 import { amount, duration, momentText, offsetText, plural } from "./format.js";
-import { FLAG, allMarks, hasStacks, periodOf } from "./model.js";
+import { FLAG, allMarks, hasStacks, periodOf, processOnHost } from "./model.js";
 
 // The side panel's other views: a task, a search, a finding, and the list of findings.
 
@@ -81,7 +81,7 @@ export async function taskView(viewer, process, task) {
  * @returns {Promise<Child[]>}
  */
 export async function searchView(viewer, text) {
-  const { from, until, tracks: every } = viewer.source.outline;
+  const { from, until, processes, tracks: every } = viewer.source.outline;
   const query = { from, until, pixels: 100, tracks: every.filter(({ kind }) => kind !== "lives") };
   const marks = allMarks((await viewer.source.marks({ ...query, text })).marks);
   const task = idOf(text);
@@ -90,7 +90,7 @@ export async function searchView(viewer, text) {
   return [
     h("h2", {}, count === 1 ? "1 match" : `${amount(count)} matches`),
     task && h("div", "actions", [...new Set(owned.map(({ track }) => track.process))].map((process) =>
-      button(`Task ${task}${viewer.source.outline.processes.length > 1 ? ` of process ${process + 1}` : ""}`, () => viewer.pickTask(process, task)))),
+      button(`Task ${task}${processes.length > 1 ? ` of ${processOnHost(processes[process])}` : ""}`, () => viewer.pickTask(process, task)))),
     h("p", "muted small", count ? "The longest first." : "Search looks in spawn locations, function names, and the names and fields of spans, I/O and events.",
       viewer.source.partial && " A report holds only part of its trace."),
     longestList(viewer, marks, 40),

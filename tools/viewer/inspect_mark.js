@@ -1,7 +1,7 @@
 import { facts, lengthText, markTitle, splitBar } from "./describe.js";
 import { button, h } from "./dom.js";
 import { duration, momentText, percent, plural, shortLocation } from "./format.js";
-import { EARLY_NS, FLAG, allMarks, endingOf, hasStacks, periodOf, processTitle, sameMark, wakeTimeOf } from "./model.js";
+import { EARLY_NS, FLAG, allMarks, endingOf, hasStacks, periodOf, processOnHost, sameMark, wakeTimeOf } from "./model.js";
 import { profilesOf } from "./profile.js";
 import { findPoll } from "./source.js";
 
@@ -142,7 +142,7 @@ export async function markView(viewer, mark, chain) {
     facts([
       ["Task", task && button(task, () => viewer.pickTask(process, task), { class: "link", title: "See its life" })],
       [labelled, mark.label && h("span", "mono", mark.label)],
-      ["Process", source.outline.processes.length > 1 && processTitle(about)],
+      ["Process", source.outline.processes.length > 1 && processOnHost(about)],
       ["Worker", worker],
       ["Start", momentText(about, mark.start)],
       ["State", state && `It ${state}`],

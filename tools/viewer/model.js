@@ -199,6 +199,14 @@ export function processTitle(process) {
 }
 
 /**
+ * In a fleet of containers, many have the same service and pid.
+ * @param {Process} process
+ */
+export function processOnHost(process) {
+  return processTitle(process) + (process.host ? ` on ${process.host}` : "");
+}
+
+/**
  * The distinct values, such as "api, web and 3 more".
  * @param {string[]} values
  */

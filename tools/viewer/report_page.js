@@ -3,7 +3,7 @@ import { badge, facts, findingBody, findingTags, laneLegend } from "./describe.j
 import { h, pageData } from "./dom.js";
 import { Flame } from "./flame.js";
 import { amount, duration, momentText, percent, plural, startText } from "./format.js";
-import { allMarks, fewOf, markDecoder, numberTracks, processTitle, traceTitle } from "./model.js";
+import { allMarks, fewOf, markDecoder, numberTracks, processOnHost, traceTitle } from "./model.js";
 import { profileOf, profilesOf } from "./profile.js";
 import { coverageText, histogramChart, rankTable, setupList, strandTable } from "./report_sections.js";
 import { strip } from "./strip.js";
@@ -68,7 +68,7 @@ function momentView(finding, place, index) {
   const cut = moment && moment.sliceLength < moment.strip.until - moment.strip.from;
   return [
     h("div", "toolbar moment",
-      h("span", "muted", outline.processes.length > 1 && `${processTitle(process)} · `, momentText(process, place.from)),
+      h("span", "muted", outline.processes.length > 1 && `${processOnHost(process)} · `, momentText(process, place.from)),
       moment?.slice && h("a", { href: moment.slice, download: true }, `dial9 slice${cut ? ` of ${duration(moment.sliceLength)}` : ""}`),
       h("a", { class: "button", href }, "Open in the viewer")),
     moment && [
@@ -122,7 +122,8 @@ function reportHeader() {
       ["Started", startText(outline.processes)],
       ["Length", duration(outline.until - outline.from)],
       ["Processes", outline.processes.length > 1 && amount(outline.processes.length)],
-      ["Workers", coverage.workers ? `${coverage.workers}, ${percent(coverage.utilization)} active` : "None"],
+      // Without parks there is no utilization, however many polls there are.
+      ["Workers", coverage.workers ? amount(coverage.workers) + (coverage.utilization ? `, ${percent(coverage.utilization)} active` : "") : "None"],
       ["Events", `${amount(coverage.events)} in ${plural(coverage.segments, "segment")}`],
       ["Coverage", coverageText(coverage)],
     ]));

@@ -1,5 +1,6 @@
 import { markTip } from "./describe.js";
 import { h, hideTooltip, showTooltip } from "./dom.js";
+import { processTitle } from "./model.js";
 import { Painter, ticksOf, whenLookChanges } from "./paint.js";
 import { rowsOf } from "./rows.js";
 import { boxesOf, markAt } from "./shapes.js";
@@ -71,6 +72,6 @@ export function strip(outline, period, marks, place, href) {
   return rows.length > 0 && h("a", { class: "strip", href },
     h("div", "labels", h("div", { class: "label muted", style: `height: ${STRIP_AXIS_PX}px` }, omitted > 0 && `${omitted} not shown`),
       rows.map((row) => h("div", { class: `label${row.worker && row.worker === place?.worker ? " chosen" : ""}`, style: `height: ${row.height}px` },
-        h("span", {}, row.title), h("small", {}, several ? `process ${row.process + 1}` : row.note)))),
+        h("span", {}, row.title), h("small", {}, several ? outline.processes[row.process].host || processTitle(outline.processes[row.process]) : row.note)))),
     canvas);
 }
