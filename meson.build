@@ -31,6 +31,7 @@ m_dep = cc.find_library('m', required: false)
 zlib_dep = dependency('zlib', required: get_option('tools'))
 jansson_dep = dependency('jansson', required: get_option('tools'))
 uring_dep = dependency('liburing', version: '>= 2.3', required: get_option('loop'))
+summary('libxtc_loop (liburing)', uring_dep.found(), bool_yn: true, section: 'Features')
 with_tools = zlib_dep.found() and jansson_dep.found()
 
 subdir('src')

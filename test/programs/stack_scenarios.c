@@ -415,7 +415,8 @@ static pthread_barrier_t barrier;
 static void *spin_in_a_crowd(void *unused)
 {
 	pthread_barrier_wait(&barrier);
-	burn_ms(15);
+	/* Several ticks, since a CPU timer fires only at one that finds its thread running. */
+	burn_ms(40);
 	pthread_barrier_wait(&barrier);
 	return unused;
 }

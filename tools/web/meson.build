@@ -1,5 +1,5 @@
 microhttpd_dep = dependency('libmicrohttpd', version: '>= 0.9.71', required: get_option('serve'))
-summary('serve (needs libmicrohttpd)', microhttpd_dep.found(), bool_yn: true, section: 'Features')
+summary('serve (libmicrohttpd)', microhttpd_dep.found(), bool_yn: true, section: 'Features')
 
 web_sources = files(
   'api.c',
