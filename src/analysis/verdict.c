@@ -63,14 +63,43 @@ static void hear_piece(struct testimony *heard, struct tally *on, struct tally *
 		tally_add(off, left->stack, trace_elapsed(left->at.end_ns, piece.at.end_ns));
 }
 
+/* Of the waits shorter than this, eBPF records only a sample. */
+#define BRIEF_WAIT_NS 200000
+
+static bool is_brief_wait(const struct past_absence *absence, struct piece piece)
+{
+	return interval_ns(absence->at) < BRIEF_WAIT_NS &&
+	       interval_overlap_ns(absence_blocked(absence), piece.at);
+}
+
+/* Time off the CPU that no record has went on brief waits, for which those recorded speak. */
+static void hear_brief_waits(struct tally *off, struct piece piece, uint64_t unrecorded_ns)
+{
+	uint64_t count = 0;
+
+	HISTORY_FOR(absence, piece.lane->absences, piece.at)
+	count += is_brief_wait(absence, piece);
+	if (!count || !unrecorded_ns)
+		return;
+	HISTORY_FOR(absence, piece.lane->absences, piece.at)
+	if (is_brief_wait(absence, piece))
+		tally_add(off, absence->stack, unrecorded_ns / count);
+}
+
+/* Adds the pieces' time to `total` as well. */
 static struct testimony hear(const struct history *history, const struct piece *pieces,
-			     size_t count)
+			     size_t count, struct split *total)
 {
 	struct testimony heard = {0};
 	struct tally on = {0}, off = {0};
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		struct split split = verdict_split(history, pieces[i]);
+
+		split_add(total, &split);
 		hear_piece(&heard, &on, &off, history, pieces[i]);
+		hear_brief_waits(&off, pieces[i], split.ns[SPLIT_OFF_CPU]);
+	}
 	heard.on_cpu = tally_finish(&on);
 	heard.off_cpu = tally_finish(&off);
 	return heard;
@@ -236,13 +265,9 @@ struct verdict verdict_of_polls(const struct history *history, const struct piec
 				size_t count)
 {
 	struct verdict verdict = {.basis = BASIS_OBSERVED};
-	struct testimony heard = hear(history, pieces, count);
+	struct testimony heard = hear(history, pieces, count, &verdict.split);
 	uint64_t period_ns = history_sample_period_ns(history);
 
-	for (size_t i = 0; i < count; i++) {
-		struct split split = verdict_split(history, pieces[i]);
-		split_add(&verdict.split, &split);
-	}
 	if (period_ns)
 		verdict.expected_samples = (double)split_total(&verdict.split) / (double)period_ns;
 	MAP_FOR (struct witness, other, &heard.others)

@@ -14,6 +14,7 @@
 #define WORKER_PIECE_NS UINT64_C(1000000000)
 #define OTHER_PIECE_NS UINT64_C(10000000000)
 #define LEAST_PIECE_NS UINT64_C(5000000)
+#define SERIES_PATIENCE_NS 250000
 
 enum sighting {
 	RUNNABLE,
@@ -72,15 +73,41 @@ bool absence_has_stacks(void)
 	return thread && sight(thread, &snapshot) != HIDDEN;
 }
 
-/* The stack is read in place, so it is good only if the thread has not run meanwhile. */
+/* Whether the thread is blocked in the same call as before, at the same depth. */
+static bool blocks_again(struct thread *thread, const struct snapshot *before)
+{
+	struct snapshot now;
+
+	return sight(thread, &now) == BLOCKED && now.registers.pc == before->registers.pc &&
+	       now.registers.values[REGISTER_SP] == before->registers.values[REGISTER_SP];
+}
+
+/*
+ * The stack is read in place, so it is good only if the thread has not run meanwhile. A wait that
+ * is too brief for that is often one of a series, so a later one may serve.
+ */
 static void unwind_blocked(struct thread *thread, const struct snapshot *snapshot, uint64_t cpu_ns,
 			   struct stack *stack)
 {
+	const uint64_t until_ns = self_now_ns() + SERIES_PATIENCE_NS;
+
 	unwind(stack, snapshot);
-	if (thread_cpu_ns(thread) != cpu_ns) {
-		stack->depth = 1;
-		stack->cut = true;
+	for (bool read = true;;) {
+		uint64_t before_ns = cpu_ns;
+
+		cpu_ns = thread_cpu_ns(thread);
+		if (read && cpu_ns == before_ns)
+			return;
+		if (self_now_ns() >= until_ns)
+			break;
+		read = blocks_again(thread, snapshot);
+		if (read) {
+			stack->depth = stack->cut = 0;
+			unwind(stack, snapshot);
+		}
 	}
+	stack->depth = 1;
+	stack->cut = true;
 }
 
 static void record_piece(struct thread *thread, unsigned flags, bool looked)

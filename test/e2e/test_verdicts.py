@@ -208,6 +208,14 @@ def test_measured_intervals_give_the_split_and_the_holder(ask):
     assert (thread["name"], thread["basis"], thread["stack"][0]) == ("flusher", "observed", "fsync")
 
 
+def test_many_brief_waits_outweigh_one_that_was_long_enough_to_record(ask):
+    trace = Trace(xtc_offcpu="bpf", **SAMPLED).busy(0, 100, 1, 30)
+    trace.sample(1, "open commit main", off=True, xtc_duration_ns=4 * MS)
+    for ms in range(10, 100, 5):
+        trace.sample(ms, "fsync commit main", off=True, xtc_duration_ns=60_000)
+    assert "in fsync, called from commit" in ask(trace, "explain")["verdict"]["message"]
+
+
 def test_the_unreported_end_of_a_hang_is_not_running(ask):
     trace = Trace(xtc_offcpu="bpf").start(0, 1).end(1000, xtc_open=True)
     trace.sample(0.01, "nanosleep f", off=True, xtc_duration_ns=900 * MS, xtc_ongoing=True)
@@ -516,7 +524,9 @@ def test_the_split_adds_up_whatever_the_trace_says(tmp_path, seed):
             "duration_ns", 0)
 
 
-def test_a_real_crash_comes_first(tmp_path):
+def test_a_real_crash_comes_first(tmp_path, monkeypatch):
+    # In a sanitized build, the sanitizer's handler would turn the signal into an exit.
+    monkeypatch.setenv("ASAN_OPTIONS", "handle_segv=0")
     top = xtc_tail_json("flags", suffer("segv", tmp_path, status=-signal.SIGSEGV).path)["findings"]
     assert graded(top)[0] == ("crash", "critical")
     assert "SIGSEGV in store_to_bad_address" in top[0]["message"] and "doomed" in top[0]["message"]
