@@ -44,11 +44,27 @@ XT_INLINE uint32_t shard_index(const struct xt_metric *metric)
 	return (uint32_t)(xt_likely(cpu >= 0) ? cpu : ask_cpu()) & metric->mask;
 }
 
-XT_INLINE void count(struct xt_metric *metric, uint64_t amount)
+XT_INLINE void count_on(struct xt_metric *metric, int32_t cpu, uint64_t amount)
 {
 	struct xt_word_shard *shards = (void *)metric->shards;
 
-	xt_add(shards[shard_index(metric)].word, amount);
+	xt_add(shards[(uint32_t)cpu & metric->mask].word, amount);
+}
+
+/* Apart, so that the usual case needs no stack frame. */
+static __attribute__((noinline, cold)) void count_asking(struct xt_metric *metric, uint64_t amount)
+{
+	count_on(metric, ask_cpu(), amount);
+}
+
+XT_INLINE void count(struct xt_metric *metric, uint64_t amount)
+{
+	int32_t cpu = xt_likely(metric->cpu_at) ? noted_cpu(metric->cpu_at) : -1;
+
+	if (xt_likely(cpu >= 0))
+		count_on(metric, cpu, amount);
+	else
+		count_asking(metric, amount);
 }
 
 void xtc_counter_inc(xtc_counter_t *counter)
