@@ -49,12 +49,16 @@ void d9_read(const struct d9_decoder *decoder, const struct d9_event *event, siz
 		return;
 	}
 	for (struct d9_value *value = values; value < values + count; value++, step++) {
-		*value = (struct d9_value){.type = D9_ABSENT};
-		if (step->optional && !*at++)
+		if (step->optional && !*at++) {
+			*value = (struct d9_value){.type = D9_ABSENT};
 			continue;
+		}
 		uint64_t word = d9_load(at, 8), ends = ~word & D9_VARINT_ENDS;
 		value->type = step->type;
-		if (step->bytes) {
+		value->count = 0;
+		if (step->type == D9_VARINT && !(word & 0x80)) {
+			value->number = *at++;
+		} else if (step->bytes) {
 			value->number = step->type == D9_BOOL ? *at != 0 : word & step->mask;
 			at += step->bytes;
 		} else if (step->type == D9_STRING) {

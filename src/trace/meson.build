@@ -29,6 +29,8 @@ trace_lib = static_library(
   '../dial9/decode_value.c',
   '../dial9/encode.c',
   include_directories: src_inc,
+  # These loops are most of every command's time.
+  c_args: get_option('optimization') == '2' ? ['-O3'] : [],
   dependencies: zlib_dep,
   gnu_symbol_visibility: 'hidden',
 )

@@ -77,13 +77,23 @@ struct text text_safe(const char *string, size_t columns)
 	struct glyph glyph;
 
 	columns = columns > MAX_COLUMNS ? MAX_COLUMNS : columns < 8 ? 8 : columns;
-	for (size_t at = 0; at < length; at += glyph.source_bytes) {
+	size_t plain = 0;
+	while (string[plain] >= ' ' && string[plain] <= '~')
+		plain++;
+	total = plain;
+	for (size_t at = plain; at < length; at += glyph.source_bytes) {
 		glyph = glyph_at(string + at, length - at);
 		total += glyph.columns;
 	}
 	/* Paths and symbols say most at their end, so the tail gets the larger share. */
 	size_t head = total <= columns ? total : (columns - 3) / 3;
 	size_t tail = total <= columns ? total : total - (columns - 3 - head);
+	if (plain == length) {
+		char *end = mempcpy(text.s, string, head);
+		if (head < length)
+			memcpy(stpcpy(end, "..."), string + tail, length - tail);
+		return text;
+	}
 	char *next = text.s;
 	bool cut = false;
 	for (size_t at = 0, column = 0; at < length; at += glyph.source_bytes) {
