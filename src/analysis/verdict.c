@@ -72,18 +72,23 @@ static bool is_brief_wait(const struct past_absence *absence, struct piece piece
 	       interval_overlap_ns(absence_blocked(absence), piece.at);
 }
 
-/* Time off the CPU that no record has went on brief waits, for which those recorded speak. */
+/*
+ * Time off the CPU that no record has went on brief waits. Those recorded are densest at a poll's
+ * start, so each speaks for the stretch since the wait before it.
+ */
 static void hear_brief_waits(struct tally *off, struct piece piece, uint64_t unrecorded_ns)
 {
-	uint64_t count = 0;
+	double share = (double)unrecorded_ns / (double)trace_max(interval_ns(piece.at), 1);
+	uint64_t last_ns = piece.at.start_ns;
 
 	HISTORY_FOR(absence, piece.lane->absences, piece.at)
-	count += is_brief_wait(absence, piece);
-	if (!count || !unrecorded_ns)
-		return;
-	HISTORY_FOR(absence, piece.lane->absences, piece.at)
-	if (is_brief_wait(absence, piece))
-		tally_add(off, absence->stack, unrecorded_ns / count);
+	{
+		uint64_t since_ns = trace_elapsed(last_ns, absence->at.start_ns);
+
+		if (unrecorded_ns && is_brief_wait(absence, piece))
+			tally_add(off, absence->stack, (uint64_t)(share * (double)since_ns));
+		last_ns = absence->stack ? absence->at.end_ns : last_ns;
+	}
 }
 
 /* Adds the pieces' time to `total` as well. */

@@ -47,8 +47,8 @@ foreach name : e2e_tests
     args: ['-q', '-rs', '-p', 'no:cacheprovider', files('test_' + name + '.py')],
     suite: ['e2e'] + (name in e2e_asan ? ['asan'] : []) + (name in e2e_tsan ? ['tsan'] : []),
     env: test_env,
-    # Another test's load would be a cause that nobody planted.
-    is_parallel: name != 'corpus',
+    # Another test's load would be a cause that nobody planted, and makes CPU timers miss ticks.
+    is_parallel: name not in ['corpus', 'recorded_stages', 'stacks', 'symbols'],
     timeout: 600,
   )
 endforeach

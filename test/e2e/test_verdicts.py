@@ -211,6 +211,8 @@ def test_measured_intervals_give_the_split_and_the_holder(ask):
 def test_many_brief_waits_outweigh_one_that_was_long_enough_to_record(ask):
     trace = Trace(xtc_offcpu="bpf", **SAMPLED).busy(0, 100, 1, 30)
     trace.sample(1, "open commit main", off=True, xtc_duration_ns=4 * MS)
+    for i in range(30):
+        trace.sample(5.1 + i / 10, "open commit main", off=True, xtc_duration_ns=60_000)
     for ms in range(10, 100, 5):
         trace.sample(ms, "fsync commit main", off=True, xtc_duration_ns=60_000)
     assert "in fsync, called from commit" in ask(trace, "explain")["verdict"]["message"]

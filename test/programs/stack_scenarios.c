@@ -334,7 +334,7 @@ SCENARIO(replaced_plugin)
 	void *plugin = dlopen("./libstack_plugin_a.so", RTLD_NOW);
 
 	REQUIRE(rename("libstack_plugin_b.so", "libstack_plugin_a.so") == 0);
-	call_plugin(plugin, "plugin_a", 120);
+	call_plugin(plugin, "plugin_a", 300);
 	scenario_sleep_ms(30);
 }
 
@@ -524,8 +524,8 @@ SCENARIO(switching)
 
 DISTINCT static void cpp_function(void) __asm__("_ZN5store5Table6lookupEi");
 DISTINCT static void rust_function(void) __asm__("_ZN5store5table6rehash17h0123456789abcdefE");
-BURNS(cpp_function, 60)
-BURNS(rust_function, 60)
+BURNS(cpp_function, 250)
+BURNS(rust_function, 250)
 
 SCENARIO(mangled)
 {
