@@ -1,88 +1,11 @@
-subdir('dial9')
-
 # libxtc_tail links libc alone. It is never unloaded, because threads call it as they exit, and it
 # is bound at load, because the lazy binder does not fit a small signal stack.
-recorder_sources = files(
-  'control/basics.c',
-  'control/control.c',
-  'control/dump.c',
-  'control/read.c',
-  'control/status.c',
-  'dial9/encode.c',
-  'record/arena.c',
-  'record/clock.c',
-  'record/facts.c',
-  'record/fields.c',
-  'record/handoff.c',
-  'record/idle.c',
-  'record/lane.c',
-  'record/names.c',
-  'record/parse.c',
-  'record/process.c',
-  'record/report.c',
-  'record/samples.c',
-  'record/sched_hooks.c',
-  'record/settings.c',
-  'record/signal_stack.c',
-  'record/span_limits.c',
-  'record/spans.c',
-  'record/switching.c',
-  'record/sys.c',
-  'record/table.c',
-  'record/tasks.c',
-  'record/text.c',
-  'record/uring_hooks.c',
-  'record/uring_reap.c',
-  'record/uring_submit.c',
-  'record/urings.c',
-  'record/writer.c',
-  'spill/block.c',
-  'spill/events.c',
-  'spill/file.c',
-  'spill/in_flight.c',
-  'spill/incident.c',
-  'spill/metadata.c',
-  'spill/room.c',
-  'spill/samples.c',
-  'spill/metrics.c',
-  'spill/readings.c',
-  'spill/schemas.c',
-  'spill/segment.c',
-  'spill/shapes.c',
-  'spill/snapshot.c',
-  'spill/spill.c',
-  'spill/uring_look.c',
-  'spill/urings.c',
-  'spill/view.c',
-  'spill/view_uring.c',
-  'watch/accept_queues.c',
-  'watch/automatic.c',
-  'watch/budget.c',
-  'watch/crash.c',
-  'watch/fault_stack.c',
-  'watch/helper.c',
-  'watch/library.c',
-  'watch/os.c',
-  'watch/rights.c',
-  'watch/shelter.c',
-  'watch/signals.c',
-  'watch/slow_spans.c',
-  'watch/stacks.c',
-  'watch/stalls.c',
-  'watch/timed.c',
-  'watch/triggers.c',
-  'watch/watchdog.c',
-)
-recorder_sources += files(
-  'stats/exposed.c',
-  'stats/prometheus.c',
-  'stats/publish.c',
-  'stats/reading.c',
-  'stats/registry.c',
-  'stats/sheet.c',
-  'stats/tracer.c',
-  'stats/update.c',
-)
+recorder_sources = files('dial9/encode.c')
+subdir('record')
+subdir('spill')
+subdir('stats')
+subdir('watch')
+subdir('control')
 recorder_args = cc.get_supported_arguments('-fno-plt', '-Wno-tsan')
 recorder_args += '-DXT_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))
 version_script = meson.current_source_dir() / 'libxtc_tail.map'
@@ -109,20 +32,11 @@ xtc_tail_shared = shared_library(
   install: true,
 )
 
+subdir('preload')
 # It holds its own copy of the recorder, so that it is the only file a container needs.
 xtc_tail_preload = shared_library(
   'xtc_tail_preload',
-  'preload/choice.c',
-  'preload/descriptors.c',
-  'preload/io.c',
-  'preload/label.c',
-  'preload/loop.c',
-  'preload/privilege.c',
-  'preload/real.c',
-  'preload/signal_waits.c',
-  'preload/signals.c',
-  'preload/uring.c',
-  'preload/waits.c',
+  preload_sources,
   c_args: recorder_args,
   include_directories: src_inc,
   link_whole: xtc_tail_static,

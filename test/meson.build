@@ -15,4 +15,9 @@ if with_tools
   subdir('programs')
   subdir('e2e')
   subdir('bench')
+  foreach name : ['fuzz', 'soak', 'manual', 'package', 'kernel']
+    if import('fs').exists(name / 'meson.build')
+      subdir(name)
+    endif
+  endforeach
 endif

@@ -1,40 +1,11 @@
 # Each test_NAME.py is one Meson test.
-e2e_tests = [
-  'crash',
-  'debuggers',
-  'corpus',
-  'decoding',
-  'export',
-  'flamegraph',
-  'fleet',
-  'hooks',
-  'host',
-  'install',
-  'libxtc',
-  'metrics',
-  'outside',
-  'preload',
-  'rank',
-  'recorded_stages',
-  'real_traces',
-  'servers',
-  'ship',
-  'ship_remote',
-  'slice',
-  'spill_storm',
-  'stacks',
-  'symbols',
-  'strand_rules',
-  'timeline',
-  'pages',
-  'report',
-  'serve',
-  'trace_library',
-  'verdicts',
-  'triggers',
-  'unattended',
-  'uring',
-]
+e2e_tests = run_command(
+  'sh',
+  '-c',
+  'cd "$0" && ls test_*.py | sed "s/^test_//; s/[.]py$//"',
+  meson.current_source_dir(),
+  check: true,
+).stdout().split()
 
 # Those that run again in the sanitized builds.
 e2e_asan = ['libxtc', 'serve', 'verdicts', 'hooks', 'spill_storm', 'real_traces']

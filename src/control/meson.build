@@ -1,0 +1,7 @@
+recorder_sources += files(
+  'basics.c',
+  'control.c',
+  'dump.c',
+  'read.c',
+  'status.c',
+)
