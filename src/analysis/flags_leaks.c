@@ -1,4 +1,5 @@
 /* task-leak: live tasks that keep growing in number. A pool that fills and stays is only noted. */
+#include "cycle.h"
 #include "flag_rules.h"
 
 #define ENOUGH_TASKS 10 /* dial9's */
@@ -24,7 +25,7 @@ struct state {
 	/* Of the current process. */
 	struct map locations;
 	struct series all, reported;
-	uint64_t cycle_ns;
+	struct cycle cycle;
 
 	VEC(struct leak) leaks;
 };
@@ -88,17 +89,13 @@ static void on_task_end(void *self, const struct trace_task *task)
 static void on_runtime_report(void *self, const struct trace_event *event)
 {
 	struct state *state = self;
-	int64_t alive = (int64_t)(event_number(event, SLOT_LIVE_TASKS) & UINT32_MAX);
 
 	if (!event_has(event, SLOT_LIVE_TASKS))
 		return;
-	if (state->reported.changes && event->time_ns == state->cycle_ns) {
-		alive += state->reported.alive;
-		state->reported.first =
-			event->time_ns == state->reported.first_ns ? alive : state->reported.first;
-	}
-	state->cycle_ns = event->time_ns;
-	series_set(&state->reported, event->time_ns, alive);
+	cycle_add(&state->cycle, event, SLOT_LIVE_TASKS);
+	series_set(&state->reported, event->time_ns, (int64_t)(state->cycle.sum & UINT32_MAX));
+	if (event->time_ns == state->reported.first_ns)
+		state->reported.first = state->reported.alive;
 }
 
 /* It grew in each quarter of the time since it began, and ends near its peak. */
@@ -145,7 +142,7 @@ static void observe(void *self, struct trace *trace)
 		.task_end = on_task_end,
 		.process_end = on_process_end,
 		.event = on_runtime_report,
-		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS),
+		.event_kinds = CYCLE_EVENTS,
 	};
 
 	trace_observe(trace, &hooks, self);

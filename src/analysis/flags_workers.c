@@ -1,4 +1,5 @@
 /* cpu-contention, kernel-sched-wait, worker-imbalance and queue-depth, at dial9's thresholds. */
+#include "cycle.h"
 #include "flag_rules.h"
 
 #define ENOUGH_PERIODS 10
@@ -20,7 +21,7 @@ struct state {
 	VEC(struct contention) workers; /* by index */
 	uint64_t kernel_waits, kernel_wait_ns;
 	struct worst kernel_wait, deepest;
-	uint64_t cycle_ns, cycle_depth;
+	struct cycle cycle;
 };
 
 static void on_active(void *self, const struct trace_period *period)
@@ -60,15 +61,11 @@ static void on_parked(void *self, const struct trace_period *period)
 static void on_depth(void *self, const struct trace_event *event)
 {
 	struct state *state = self;
-	bool same_cycle =
-		event->type->kind == EVENT_RUNTIME_METRICS && event->time_ns == state->cycle_ns;
 
-	state->cycle_ns = event->time_ns;
-	state->cycle_depth =
-		event_number(event, SLOT_QUEUE) + (same_cycle ? state->cycle_depth : 0);
-	if (state->cycle_depth > state->deepest.value)
+	cycle_add(&state->cycle, event, SLOT_QUEUE);
+	if (state->cycle.sum > state->deepest.value)
 		state->deepest = (struct worst){event->process, TRACE_NO_WORKER, event->time_ns,
-						event->time_ns, state->cycle_depth};
+						event->time_ns, state->cycle.sum};
 }
 
 static void observe(void *self, struct trace *trace)
@@ -77,7 +74,7 @@ static void observe(void *self, struct trace *trace)
 		.active = on_active,
 		.parked = on_parked,
 		.event = on_depth,
-		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS),
+		.event_kinds = CYCLE_EVENTS,
 	};
 
 	trace_observe(trace, &hooks, self);

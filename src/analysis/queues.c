@@ -10,13 +10,9 @@ static void on_event(void *self, const struct trace_event *event)
 		queues->sampled.total += (double)depth;
 		queues->sampled.max = trace_max(queues->sampled.max, depth);
 	} else if (event->type->kind == EVENT_RUNTIME_METRICS) {
-		/* The runtimes of one cycle share a timestamp. */
-		bool same_cycle = queues->metered.samples && event->time_ns == queues->cycle_ns;
-		queues->cycle_ns = event->time_ns;
-		queues->cycle_depth = depth + (same_cycle ? queues->cycle_depth : 0);
-		queues->metered.samples += !same_cycle;
+		queues->metered.samples += cycle_add(&queues->cycle, event, SLOT_QUEUE);
 		queues->metered.total += (double)depth;
-		queues->metered.max = trace_max(queues->metered.max, queues->cycle_depth);
+		queues->metered.max = trace_max(queues->metered.max, queues->cycle.sum);
 	} else {
 		queues->local_max = trace_max(queues->local_max, depth);
 	}
@@ -47,8 +43,7 @@ void queues_observe(struct queues *self, struct trace *trace)
 		.process_end = on_process_end,
 		.poll = on_poll,
 		.event = on_event,
-		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS) |
-			       EVENT_BIT(EVENT_PARK) | EVENT_BIT(EVENT_UNPARK),
+		.event_kinds = CYCLE_EVENTS | EVENT_BIT(EVENT_PARK) | EVENT_BIT(EVENT_UNPARK),
 	};
 
 	trace_observe(trace, &hooks, self);

@@ -3,6 +3,7 @@
 #define XT_ANALYSIS_QUEUES_H
 
 #include "analysis.h"
+#include "cycle.h"
 
 struct queue_depths {
 	uint64_t samples, max;
@@ -16,7 +17,7 @@ struct queues {
 
 	/* Of the current process. Runtime metrics replace the older queue samples. */
 	struct queue_depths sampled, metered;
-	uint64_t cycle_ns, cycle_depth;
+	struct cycle cycle;
 };
 
 ANALYSIS_DECLARE(queues);

@@ -99,8 +99,8 @@ static void on_event(void *self, const struct trace_event *event)
 	if (event->type->kind == EVENT_METADATA) {
 		take_metadata(rank, event);
 	} else if (touches_window(rank, event->time_ns, event->time_ns + 1)) {
-		rank->has_global_queue = true;
-		rank->global_queue = trace_max(rank->global_queue, event_number(event, SLOT_QUEUE));
+		cycle_add(&rank->cycle, event, SLOT_QUEUE);
+		rank->global_queue = trace_max(rank->global_queue, rank->cycle.sum);
 	}
 }
 
@@ -362,9 +362,8 @@ static const char *describe_run(const struct rank *rank)
 					 text_duration(histogram_percentile(&rank->delays, 50)).s,
 					 text_duration(histogram_percentile(&rank->delays, 99)).s)
 				   : "unknown",
-		rank->has_global_queue
-			? SAY(rank->trace, "%" PRIu64 " global, ", rank->global_queue)
-			: "",
+		rank->cycle.process ? SAY(rank->trace, "%" PRIu64 " global, ", rank->global_queue)
+				    : "",
 		rank->local_queue);
 }
 

@@ -2,6 +2,7 @@
 #ifndef XT_ANALYSIS_RANK_H
 #define XT_ANALYSIS_RANK_H
 
+#include "cycle.h"
 #include "poll_time.h"
 
 struct rank_options {
@@ -46,7 +47,7 @@ struct rank {
 	struct poll_time time;
 	struct histogram delays;
 	uint64_t active_ns, parked_ns, global_queue, local_queue;
-	bool has_global_queue;
+	struct cycle cycle;
 	uint64_t frames, lost_samples;
 	struct {
 		size_t processes, clockless, overhanging, wrapped, shortened, damaged;

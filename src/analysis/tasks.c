@@ -35,12 +35,8 @@ static void on_runtime_report(void *self, const struct trace_event *event)
 
 	if (!event_has(event, SLOT_LIVE_TASKS))
 		return;
-	bool same_cycle = tasks->has_report && event->time_ns == tasks->reported_ns &&
-			  event->type->kind == EVENT_RUNTIME_METRICS;
-	tasks->reported = event_number(event, SLOT_LIVE_TASKS) + (same_cycle ? tasks->reported : 0);
-	tasks->reported_ns = event->time_ns;
-	tasks->has_report = true;
-	tasks->peak_alive = trace_max(tasks->peak_alive, tasks->reported);
+	cycle_add(&tasks->reported, event, SLOT_LIVE_TASKS);
+	tasks->peak_alive = trace_max(tasks->peak_alive, tasks->reported.sum);
 }
 
 static int oldest_first(const void *left, const void *right)
@@ -54,14 +50,13 @@ static int oldest_first(const void *left, const void *right)
 static void on_process_end(void *self, const struct trace_process *process)
 {
 	struct tasks *tasks = self;
-	uint64_t alive = tasks->has_report ? tasks->reported : tasks->alive;
+	uint64_t alive = tasks->reported.process == process ? tasks->reported.sum : tasks->alive;
 
 	if (trace_metadata(process, "xtc.live_tasks"))
 		alive = trace_metadata_number(process, "xtc.live_tasks");
 	tasks->alive_at_end += alive;
 	tasks->peak_alive = trace_max(tasks->peak_alive, alive);
 	tasks->alive = 0;
-	tasks->has_report = false;
 	VEC_FOR (live, process->live_tasks) {
 		struct waiting_task waiting = {process, *live,
 					       trace_elapsed(live->since_ns, live->seen_ns)};
@@ -78,7 +73,7 @@ void tasks_observe(struct tasks *self, struct trace *trace)
 		.task_end = on_task_end,
 		.process_end = on_process_end,
 		.event = on_runtime_report,
-		.event_kinds = EVENT_BIT(EVENT_QUEUE_SAMPLE) | EVENT_BIT(EVENT_RUNTIME_METRICS),
+		.event_kinds = CYCLE_EVENTS,
 	};
 
 	trace_observe(trace, &hooks, self);

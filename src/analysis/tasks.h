@@ -3,6 +3,7 @@
 #define XT_ANALYSIS_TASKS_H
 
 #include "analysis.h"
+#include "cycle.h"
 
 struct task_location {
 	const char *location;
@@ -28,8 +29,8 @@ struct tasks {
 
 	struct row_index index;
 	/* Of the current process. */
-	uint64_t alive, reported, reported_ns;
-	bool has_report;
+	uint64_t alive;
+	struct cycle reported;
 };
 
 ANALYSIS_DECLARE(tasks);

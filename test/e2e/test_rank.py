@@ -173,3 +173,10 @@ def test_a_top_bottleneck_of_the_lesser_half_is_doubted(tmp_path):
     for trace, doubted in ((service(), False), (service().poll(200, 210, 3), True)):
         notes = xtc_tail_json("rank", trace.save(tmp_path / "t.bin"))["notes"]
         assert any("in no span" in note for note in notes) == doubted
+
+
+def test_the_global_queue_is_the_sum_of_the_runtimes(tmp_path):
+    trace = service()
+    for ms, name, depth in ((5, "a", 30), (5, "b", 12), (15, "a", 40)):
+        trace.event("RuntimeMetricsEvent", ms, runtime_name=name, global_queue_depth=depth)
+    assert "42 global" in xtc_tail("rank", trace.save(tmp_path / "t.bin")).stdout
