@@ -1,6 +1,7 @@
 symbolize_dep = declare_dependency(
   link_with: static_library(
     'symbolize',
+    'resolver.c',
     'symbolize.c',
     with_stacks ? 'binary.c' : 'binary_absent.c',
     include_directories: src_inc,

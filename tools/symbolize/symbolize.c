@@ -4,92 +4,31 @@
  */
 #include "symbolize.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "binary.h"
 #include "dial9/decode.h"
 #include "dial9/encode.h"
-#include "trace/map.h"
-#include "trace/trace.h"
+#include "resolver.h"
 
-#define MOST_BINARIES 64
-#define MOST_RESOLVED 200000
 #define MOST_FIELDS 32
 
-struct kept_binary {
-	struct binary *binary; /* NULL if it was refused */
-	struct map resolved;   /* an address -> struct frame_list */
-};
-
-struct frame_list {
-	VEC(struct source_frame) frames; /* by inline depth */
-	bool unnamed;                    /* the name is only module+offset */
-};
-
-struct mapping {
-	uint64_t start, end, bias;
-	const char *path, *build_id;
-};
-
 struct symbolizer {
-	struct symbolize_options options;
-	struct interner strings;
-	struct map binaries; /* by the id of "BUILD_ID PATH" */
-	size_t resolved;
-
-	/* Of the segment being read. */
-	VEC(struct mapping) mappings;
-	struct map addresses; /* -> struct frame_list */
-	uint64_t pid;
-	size_t symbols_at; /* where the batch of symbols begins, or 0 */
+	struct resolver resolver;
+	size_t symbols_at; /* where the segment's batch of symbols begins, or 0 */
 
 	VEC(uint8_t) output;
 	struct d9_out out;
 };
 
-int open_regular(const char *path)
-{
-	struct stat file;
-
-	return stat(path, &file) == 0 && S_ISREG(file.st_mode)
-		       ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
-		       : -1;
-}
-
-static void free_lists(struct map *lists)
-{
-	MAP_FOR (struct frame_list, list, lists)
-		free(list->frames.items);
-	map_free(lists);
-}
-
 static void forget_segment(struct symbolizer *self)
 {
-	free_lists(&self->addresses);
-	self->mappings.count = self->symbols_at = 0;
-}
-
-static void forget_binaries(struct symbolizer *self)
-{
-	MAP_FOR (struct kept_binary, kept, &self->binaries) {
-		binary_close(kept->binary);
-		free_lists(&kept->resolved);
-	}
-	map_free(&self->binaries);
-	interner_free(&self->strings);
-	self->strings = (struct interner){0};
-	self->resolved = 0;
+	resolver_forget_segment(&self->resolver);
+	self->symbols_at = 0;
 }
 
 struct symbolizer *symbolizer_new(const struct symbolize_options *options)
 {
 	struct symbolizer *self = mem_zeroed(1, sizeof(*self));
 
-	self->options = *options;
+	self->resolver.options = *options;
 	return self;
 }
 
@@ -97,112 +36,13 @@ void symbolizer_free(struct symbolizer *self)
 {
 	if (!self)
 		return;
-	forget_segment(self);
-	forget_binaries(self);
-	free(self->mappings.items);
+	resolver_free(&self->resolver);
 	free(self);
-}
-
-static void set_frames(struct frame_list *list, const struct source_frame *frames, size_t count)
-{
-	list->frames.count = list->unnamed = 0;
-	for (size_t i = 0; i < count; i++)
-		*VEC_PUSH(list->frames) = frames[i];
-}
-
-static const struct frame_list *resolve_in(struct symbolizer *self, const struct mapping *module,
-					   uint64_t address)
-{
-	const char *key =
-		intern_format(&self->strings, "%.128s %.255s", module->build_id, module->path);
-	struct kept_binary *kept = map_find(&self->binaries, intern_id(key));
-	struct source_frames frames;
-	const char *why = NULL;
-
-	if (!kept) {
-		struct binary_wanted wanted = {module->path, module->build_id,
-					       module->end - module->start,
-					       self->options.debug_dirs};
-
-		kept = MAP_GET(&self->binaries, intern_id(key), struct kept_binary);
-		kept->binary = binary_open(&wanted, &why);
-		/* The vDSO has a name and no file. */
-		if (!kept->binary && self->options.refused && strchr(module->path, '/'))
-			self->options.refused(module->path, why);
-	}
-	if (!kept->binary)
-		return NULL;
-
-	struct frame_list *list =
-		MAP_GET(&kept->resolved, address - module->bias, struct frame_list);
-	if (!list->frames.count) {
-		binary_resolve(kept->binary, address - module->bias, &self->strings, &frames);
-		set_frames(list, frames.items, frames.count);
-		self->resolved++;
-	}
-	return list->frames.items[0].name ? list : NULL;
-}
-
-/*
- * Where two modules have had the address, or the file has no build id to vouch for it, the name
- * that was recorded must agree. Returns whether any module has had it.
- */
-static bool resolve(struct symbolizer *self, uint64_t address, struct frame_list *known)
-{
-	const char *recorded =
-		known->frames.count && !known->unnamed ? known->frames.items[0].name : NULL;
-	size_t holders = 0;
-
-	VEC_FOR (module, self->mappings)
-		holders += module->start <= address && address < module->end;
-	VEC_FOR (module, self->mappings) {
-		const struct frame_list *found = module->start <= address && address < module->end
-							 ? resolve_in(self, module, address)
-							 : NULL;
-		bool trusted = holders == 1 && (*module->build_id || !recorded);
-
-		if (found && (trusted || found->frames.items[0].name == recorded))
-			set_frames(known, found->frames.items, found->frames.count);
-	}
-	return holders > 0;
 }
 
 static int by_number(const void *left, const void *right)
 {
 	return ORDER(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
-/* Each line is START SIZE NAME. A later one is code that has taken an earlier one's place. */
-static void read_perf_map(struct symbolizer *self, const uint64_t *loose, size_t count)
-{
-	const char *path =
-		self->options.perf_map
-			? self->options.perf_map
-			: intern_format(&self->strings, "/tmp/perf-%" PRIu64 ".map", self->pid);
-	int fd = count ? open_regular(path) : -1;
-	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-	char *line = NULL, *rest;
-	size_t room = 0;
-
-	while (file && getline(&line, &room, file) > 0) {
-		uint64_t start = strtoull(line, &rest, 16), bytes = strtoull(rest, &rest, 16);
-		size_t low = 0;
-
-		for (size_t high = count; low < high;)
-			if (loose[(low + high) / 2] < start)
-				low = (low + high) / 2 + 1;
-			else
-				high = (low + high) / 2;
-		rest += strspn(rest, " ");
-		for (; *rest > ' ' && low < count && loose[low] - start < bytes; low++)
-			set_frames(map_find(&self->addresses, loose[low]),
-				   &(struct source_frame){intern_text(&self->strings, rest,
-								      strcspn(rest, "\r\n"))},
-				   1);
-	}
-	free(line);
-	if (file)
-		fclose(file);
 }
 
 static bool append(void *user, const void *bytes, size_t size)
@@ -217,7 +57,7 @@ static bool append(void *user, const void *bytes, size_t size)
 
 static uint32_t pool(struct symbolizer *self, struct map *pooled, const char *text)
 {
-	text = text ? text : intern_text(&self->strings, "", 0);
+	text = text ? text : intern_text(&self->resolver.strings, "", 0);
 
 	uint32_t *id = MAP_GET(pooled, intern_id(text), uint32_t);
 	if (!*id)
@@ -257,7 +97,7 @@ static void put_schemas(struct d9_out *out)
 static void put_address(struct symbolizer *self, struct map *pooled, uint64_t address,
 			uint64_t time_ns, struct symbolize_counts *counts)
 {
-	const struct frame_list *list = map_find(&self->addresses, address);
+	const struct frame_list *list = map_find(&self->resolver.addresses, address);
 	uint64_t depth = 0;
 	bool located = false;
 
@@ -281,16 +121,13 @@ static void put_address(struct symbolizer *self, struct map *pooled, uint64_t ad
 
 static void put_symbols(struct symbolizer *self, uint64_t time_ns, struct symbolize_counts *counts)
 {
-	VEC(uint64_t) all = {0}, loose = {0};
+	VEC(uint64_t) all = {0};
 	struct map pooled = {0};
 
-	MAP_FOR (struct frame_list, list, &self->addresses)
+	MAP_FOR (struct frame_list, list, &self->resolver.addresses)
 		*VEC_PUSH(all) = map_key(list);
 	VEC_SORT(all, by_number);
-	VEC_FOR (address, all)
-		if (!resolve(self, *address, map_find(&self->addresses, *address)))
-			*VEC_PUSH(loose) = *address;
-	read_perf_map(self, loose.items, loose.count);
+	resolver_resolve(&self->resolver, all.items, all.count);
 
 	d9_out_begin(&self->out, append, self);
 	put_schemas(&self->out);
@@ -299,7 +136,6 @@ static void put_symbols(struct symbolizer *self, uint64_t time_ns, struct symbol
 	d9_out_flush(&self->out);
 	map_free(&pooled);
 	free(all.items);
-	free(loose.items);
 }
 
 /* An event that is being looked at. */
@@ -336,9 +172,9 @@ static const char *text_field(const struct item *item, const char *name)
 						    : NULL;
 
 	value = entry ? &entry->value : value;
-	return value->type == D9_STRING
-		       ? intern_text(&item->self->strings, (const char *)value->at, value->count)
-		       : intern_text(&item->self->strings, "", 0);
+	return value->type == D9_STRING ? intern_text(&item->self->resolver.strings,
+						      (const char *)value->at, value->count)
+					: intern_text(&item->self->resolver.strings, "", 0);
 }
 
 static void take_stack(const struct item *item)
@@ -353,7 +189,8 @@ static void take_stack(const struct item *item)
 	if (entry)
 		entry->user = stack = &entry->value;
 	for (size_t i = 0; stack->type == D9_STACK && i < stack->count; i++)
-		MAP_GET(&item->self->addresses, d9_stack_frame(stack, i), struct frame_list);
+		MAP_GET(&item->self->resolver.addresses, d9_stack_frame(stack, i),
+			struct frame_list);
 }
 
 static void take_symbol(const struct item *item)
@@ -364,7 +201,7 @@ static void take_symbol(const struct item *item)
 				     text_field(item, "source_file"),
 				     number_field(item, "source_line")};
 	struct frame_list *list =
-		MAP_GET(&self->addresses, number_field(item, "addr"), struct frame_list);
+		MAP_GET(&self->resolver.addresses, number_field(item, "addr"), struct frame_list);
 
 	if (depth < MOST_INLINED)
 		*VEC_AT(list->frames, depth) = frame;
@@ -384,9 +221,10 @@ static bool take_metadata(const struct item *item)
 	for (struct d9_value key, value;
 	     d9_next_item(&items, &key) && d9_next_item(&items, &value);) {
 		if (d9_text_is(d9_value_text(&key), "xtc.pid"))
-			item->self->pid = strtoull(intern_text(&item->self->strings,
-							       (const char *)value.at, value.count),
-						   NULL, 10);
+			item->self->resolver.pid =
+				strtoull(intern_text(&item->self->resolver.strings,
+						     (const char *)value.at, value.count),
+					 NULL, 10);
 		last |= d9_text_is(d9_value_text(&key), "segment.complete");
 	}
 	return last;
@@ -431,7 +269,7 @@ static bool take_event(struct symbolizer *self, const struct d9_decoder *decoder
 	if (role == ROLE_SYMBOL)
 		take_symbol(&item);
 	if (role == ROLE_MAPPING)
-		*VEC_PUSH(self->mappings) =
+		*VEC_PUSH(self->resolver.mappings) =
 			(struct mapping){number_field(&item, "start"), number_field(&item, "end"),
 					 number_field(&item, "bias"), text_field(&item, "path"),
 					 text_field(&item, "build_id")};
@@ -445,8 +283,6 @@ uint8_t *symbolize_segment(struct symbolizer *self, const uint8_t *bytes, size_t
 	struct d9_event event;
 	size_t copied = 0, batch = SIZE_MAX;
 
-	if (self->binaries.count > MOST_BINARIES || self->resolved > MOST_RESOLVED)
-		forget_binaries(self);
 	d9_decoder_init(&decoder, bytes, size);
 	while (d9_next(&decoder, &event) == D9_OK) {
 		enum role role = role_of(event.schema);
@@ -454,7 +290,8 @@ uint8_t *symbolize_segment(struct symbolizer *self, const uint8_t *bytes, size_t
 		bool last = role != ROLE_OTHER && take_event(self, &decoder, &event, role);
 
 		batch = event.schema->batch_offset;
-		if (last && opens_batch && self->mappings.count && self->addresses.count) {
+		if (last && opens_batch && self->resolver.mappings.count &&
+		    self->resolver.addresses.count) {
 			append(self, bytes + copied,
 			       (self->symbols_at ? self->symbols_at : batch) - copied);
 			put_symbols(self, event.time_ns, counts);
