@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from harness import xtc_tail_json
 
 MESON_SKIP = 77
 
@@ -21,3 +22,16 @@ def open_dir():
     with tempfile.TemporaryDirectory(prefix="xtc-tail-test-") as name:
         os.chmod(name, 0o777)
         yield Path(name)
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """A command's JSON for a trace that the test wrote."""
+    def run(trace, command, *argv):
+        return xtc_tail_json(command, trace.save(tmp_path / "t.d9"), *argv)
+    return run
+
+
+@pytest.fixture
+def findings(ask):
+    return lambda trace: ask(trace, "flags")["findings"]
