@@ -42,7 +42,7 @@ def in_order(stack, *functions):
 def install(where):
     """Puts the command, the libraries and the programs where any user can run them."""
     if not (where / "sandbox").exists():
-        copy_for_anyone(where, XTC_TAIL, SAMPLER, BUILD / "src" / "libxtc_tail.so.0",
+        copy_for_anyone(where, XTC_TAIL, SAMPLER, BUILD / "src" / "libxtc_tail.so.1",
                         BUILD / "src" / "libxtc_tail_preload.so", PROGRAMS / "sandbox",
                         *PROGRAMS.glob("libstack_plugin_?.so"),
                         PROGRAMS / "stack_scenarios", PROGRAMS / "stack_scenarios_framed")

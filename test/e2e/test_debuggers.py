@@ -39,7 +39,7 @@ def stuck(tmp_path_factory):
     if not UNREAPED.exists():
         pytest.skip("needs liburing")
     where = tmp_path_factory.mktemp("stuck")
-    library = shutil.copy(BUILD / "src" / "libxtc_tail.so.0", where)
+    library = shutil.copy(BUILD / "src" / "libxtc_tail.so.1", where)
     run("strip", library)
     with running("", where, UNREAPED, memory="8M", LD_PRELOAD=library) as process:
         if process.first_line == "refused\n":

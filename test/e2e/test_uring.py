@@ -66,7 +66,7 @@ def test_quiet_sockets_timers_and_mailboxes_are_only_waiting(tmp_path):
 
 def test_a_strand_can_be_found_without_root(tmp_path_factory):
     where = tmp_path_factory.mktemp("anyone")
-    copy_for_anyone(where, PROGRAMS / "planted", BUILD / "src" / "libxtc_tail.so.0")
+    copy_for_anyone(where, PROGRAMS / "planted", BUILD / "src" / "libxtc_tail.so.1")
     where.chmod(0o777)
     run("./planted", "no-drain", ".", cwd=where, env={"LD_LIBRARY_PATH": "."}, **unprivileged())
     assert [row["unreaped"] for row in strands(next(where.glob("*.d9")))["strands"]] == [True]
