@@ -62,6 +62,7 @@ install_headers(
   '../include/xtc_tail.h',
   '../include/xtc_tail_hooks.h',
   '../include/xtc_tail_uring.h',
+  '../include/xtc_tail_uring_hooks.h',
   subdir: 'xtc-tail',
 )
 pkgconfig.generate(

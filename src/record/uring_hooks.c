@@ -154,7 +154,7 @@ void xtc_tail_uring_consumed(const struct io_uring *ring, unsigned count)
 	reap(ring, count, XT_IO_LATE);
 }
 
-void xtc_tail_uring_budget_filled(const struct io_uring *ring, unsigned budget)
+void(xtc_tail_uring_budget_filled)(const struct io_uring *ring, unsigned budget)
 {
 	struct xt_ring_call call;
 
