@@ -10,15 +10,16 @@ scenario_dep = declare_dependency(
 executable('hook_scenarios', 'hook_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
 executable('hook_scenarios_static', 'hook_scenarios.c', dependencies: [scenario_dep, xtc_tail_static_dep])
 executable('host_scenarios', 'host_scenarios.c', dependencies: [scenario_dep, xtc_tail_static_dep])
-executable('trouble_scenarios', 'trouble_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
-executable('trouble_scenarios_static', 'trouble_scenarios.c', dependencies: [scenario_dep, xtc_tail_static_dep])
+trouble_sources = files('trouble/crashes.c', 'trouble/routine.c', 'trouble/stalls.c', 'trouble/trouble.c')
+executable('trouble_scenarios', trouble_sources, dependencies: [scenario_dep, xtc_tail_dep])
+executable('trouble_scenarios_static', trouble_sources, dependencies: [scenario_dep, xtc_tail_static_dep])
 executable('spill_storm', 'spill_storm.c', dependencies: [scenario_dep, xtc_tail_dep])
 executable('loop_scenarios', 'loop_scenarios.c', dependencies: scenario_dep)
 if get_option('b_sanitize') == 'none'
   executable('loop_scenarios_static', 'loop_scenarios.c', dependencies: scenario_dep, link_args: '-static')
   executable(
     'trouble_scenarios_all_static',
-    'trouble_scenarios.c',
+    trouble_sources,
     dependencies: [scenario_dep, xtc_tail_static_dep],
     link_args: '-static',
     # The linker warns of dlopen in any static program.

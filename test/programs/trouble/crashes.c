@@ -1,0 +1,248 @@
+/* Crashes, with and without handlers of the program's own. */
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "trouble.h"
+
+NAMED void store_to_bad_address(void)
+{
+	static volatile uintptr_t address = BAD_ADDRESS;
+
+	*(volatile int *)address = 1; /* NOLINT(performance-no-int-to-ptr) */
+	after_call++;
+}
+
+NAMED unsigned recurse(const volatile char *outer) /* NOLINT(misc-no-recursion) */
+{
+	volatile char frame[256] = {*outer};
+
+	return after_call == UINT32_MAX ? 0 : recurse(frame) + frame[1];
+}
+
+static void doomed(void)
+{
+	history(100);
+	begin_poll("doomed");
+	scenario_say("tid", (uint64_t)gettid());
+}
+
+SCENARIO(segv)
+{
+	doomed();
+	store_to_bad_address();
+	after_call++;
+}
+
+SCENARIO(bus)
+{
+	volatile char *past_end = mmap(NULL, 1, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0);
+
+	doomed();
+	after_call += *past_end;
+}
+
+SCENARIO(ill)
+{
+	doomed();
+#ifdef __aarch64__
+	__asm__ volatile("udf 0");
+#else
+	__builtin_trap();
+#endif
+}
+
+/* Not every processor traps a division by zero. */
+SCENARIO(fpe)
+{
+	static volatile unsigned zero;
+
+	doomed();
+	after_call /= zero; /* NOLINT(clang-analyzer-core.DivideZero) */
+	raise(SIGFPE);
+}
+
+SCENARIO(abrt)
+{
+	doomed();
+	abort();
+}
+
+static void *overflow_thread(void *unused)
+{
+	doomed();
+	recurse("");
+	return unused;
+}
+
+SCENARIO(overflow_on_worker)
+{
+	scenario_on_thread(overflow_thread, NULL);
+}
+
+SCENARIO(overflow_on_main)
+{
+	setrlimit(RLIMIT_STACK, &(struct rlimit){1 << 20, 1 << 20});
+	overflow_thread(NULL);
+}
+
+SCENARIO(crash_inside_hook)
+{
+	doomed();
+	xtc_tail_event("Bad", xtc_tail_str("text", (const char *)BAD_ADDRESS));
+}
+
+static pthread_barrier_t together;
+
+static void *crash_together(void *unused)
+{
+	begin_poll("doomed");
+	pthread_barrier_wait(&together);
+	store_to_bad_address();
+	return unused;
+}
+
+SCENARIO(four_crash_at_once)
+{
+	pthread_barrier_init(&together, NULL, 4);
+	for (int i = 0; i < 3; i++)
+		scenario_thread(crash_together, NULL);
+	crash_together(NULL);
+}
+
+/* Any read of the arena is now a SIGBUS. */
+SCENARIO(fault_during_dump)
+{
+	char line[512], path[512] = "";
+	FILE *maps = fopen("/proc/self/maps", "re");
+
+	doomed();
+	while (fgets(line, sizeof(line), maps))
+		if (strstr(line, ".arena"))
+			sscanf(strchr(line, '/'), "%511s", path);
+	REQUIRE(truncate(path, 128 << 10) == 0);
+	abort();
+}
+
+/* The program's own handlers. */
+
+static char own_stack[12 << 10];
+
+static void report_and_die(int number, siginfo_t *info, void *context)
+{
+	char here;
+	bool on_own = &here >= own_stack && &here < own_stack + sizeof(own_stack);
+	bool informed = (uintptr_t)info->si_addr == BAD_ADDRESS && context;
+	const char *text = !informed ? "uninformed 1\n" : on_own ? "own_stack 1\n" : "handled 1\n";
+
+	after_call = (unsigned)write(STDOUT_FILENO, text, strlen(text));
+	signal(number, SIG_DFL);
+	kill(getpid(), number);
+}
+
+static void install_own_handler(int flags)
+{
+	struct sigaction old,
+		own = {.sa_sigaction = report_and_die, .sa_flags = SA_SIGINFO | flags};
+
+	REQUIRE(sigaction(SIGSEGV, &own, &old) == 0);
+	scenario_say("was_default", old.sa_handler == SIG_DFL);
+}
+
+SCENARIO(earlier_handler)
+{
+	REQUIRE(sigaltstack(&(stack_t){.ss_sp = own_stack, .ss_size = sizeof(own_stack)}, NULL) ==
+		0);
+	install_own_handler(SA_ONSTACK);
+	REQUIRE(xtc_tail_configure("dir", scenario_dir) == XTC_OK);
+	segv();
+}
+
+SCENARIO(later_handler)
+{
+	install_own_handler(0);
+	scenario_say("displaced", status().signals_displaced);
+	fputs(status().last_error_text, stderr);
+	segv();
+}
+
+static char *guarded;
+
+static void unguard(int number)
+{
+	stack_t stack;
+
+	(void)number;
+	REQUIRE(sigaltstack(NULL, &stack) == 0 && stack.ss_flags == 0);
+	mprotect(guarded, 1, PROT_WRITE); /* NOLINT(bugprone-signal-handler, cert-sig30-c) */
+}
+
+/* As a garbage collector does. Its handler has the thread's stack, and ours stays in place. */
+SCENARIO(faults_on_purpose)
+{
+	guarded = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	sigaction(SIGSEGV, &(struct sigaction){.sa_handler = unguard}, NULL);
+	REQUIRE(xtc_tail_configure("dir", scenario_dir) == XTC_OK);
+	for (int i = 0; i < 1000; i++) {
+		mprotect(guarded, 1, PROT_NONE);
+		errno = EDOM;
+		atomic_signal_fence(memory_order_seq_cst);
+		*(volatile char *)guarded = 1;
+		atomic_signal_fence(memory_order_seq_cst);
+		REQUIRE(errno == EDOM);
+	}
+	scenario_say("limited", status().spills_limited);
+	doomed();
+	abort();
+}
+
+static void unguard_or_die(int number)
+{
+	if (guarded) {
+		unguard(number);
+		return;
+	}
+	signal(number, SIG_DFL);
+	raise(number);
+}
+
+/* For the preload library. The real fault comes when the others have used up the allowance. */
+SCENARIO(real_fault_among_handled_ones)
+{
+	guarded = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	sigaction(SIGSEGV, &(struct sigaction){.sa_handler = unguard_or_die}, NULL);
+	for (int i = 0; i < 10; i++) {
+		mprotect(guarded, 1, PROT_NONE);
+		*(volatile char *)guarded = 1;
+	}
+	atomic_signal_fence(memory_order_seq_cst);
+	guarded = NULL;
+	segv();
+}
+
+static void count_signal(int number)
+{
+	after_call += number != 0;
+}
+
+SCENARIO(own_usr1_handler)
+{
+	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal}, NULL);
+	REQUIRE(xtc_tail_configure("dir", scenario_dir) == XTC_OK);
+	history(10);
+	for (int i = 0; i < 100; i++)
+		raise(SIGUSR1);
+	scenario_say("handled", after_call);
+	scenario_say("limited", status().spills_limited);
+
+	struct sigaction now;
+	REQUIRE(xtc_tail_configure("spill_on", "none") == XTC_OK);
+	REQUIRE(sigaction(SIGUSR1, NULL, &now) == 0 && now.sa_handler == count_signal);
+	REQUIRE(sigaction(SIGSEGV, NULL, &now) == 0 && now.sa_handler == SIG_DFL);
+}
