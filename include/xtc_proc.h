@@ -20,7 +20,10 @@ extern "C" {
 
 typedef struct xtc_loop xtc_loop_t;
 
-/* XTC_E_NOSYS: io_uring is missing or refused here. On any failure xtc_loop_error() says why. */
+/*
+ * Makes a loop, which the caller gives to xtc_loop_fini(). XTC_E_NOSYS: io_uring is missing or
+ * refused here. On any failure xtc_loop_error() says why.
+ */
 XTC_API int xtc_loop_init(xtc_loop_t **loop);
 
 /*
@@ -41,22 +44,22 @@ XTC_API int xtc_loop_fini(xtc_loop_t *loop);
 /* This thread's last failure of xtc_loop_init() or xtc_loop_run(), in words; never NULL. */
 XTC_API const char *xtc_loop_error(void);
 
-/* Zero means the default. */
+/* Zero means the default. It grows at the end. */
 typedef struct xtc_proc_opts {
 	size_t size;        /* sizeof(xtc_proc_opts_t), or 0 for these three fields */
 	const char *name;   /* its kind, in traces; copied. By default the function's name */
-	size_t stack_bytes; /* 256 KiB, committed on use. An overflow hits a guard and is a SIGSEGV
-			     */
+	size_t stack_bytes; /* 256 KiB, committed on use. An overflow is a SIGSEGV */
 } xtc_proc_opts_t;
 
 /*
  * Queues fn(arg) on the loop, from any thread. `opts` and `pid` may be NULL. XTC_E_NOMEM: there is
  * no memory or mapping for its stack. XTC_E_RANGE: the stack is under 16 KiB or over 1 GiB.
+ * XTC_E_INVAL: `loop` or `fn` is NULL, or `opts` sets a member that this version does not know.
  */
 XTC_API int xtc_proc_spawn(xtc_loop_t *loop, void (*fn)(void *), void *arg,
 			   const xtc_proc_opts_t *opts, xtc_pid_t *pid);
 
-/* The same, with a default name and a spawn site. `file` must outlast the proc. */
+/* xtc_proc_spawn(), with a default name and a spawn site. `file` must outlast the proc. */
 XTC_API int xtc_proc_spawn_at(const char *name, const char *file, unsigned line, xtc_loop_t *loop,
 			      void (*fn)(void *), void *arg, const xtc_proc_opts_t *opts,
 			      xtc_pid_t *pid);
@@ -66,8 +69,10 @@ XTC_API int xtc_proc_spawn_at(const char *name, const char *file, unsigned line,
 /* The running proc; all zeros outside one. */
 XTC_API xtc_pid_t xtc_self(void);
 
-/* These give XTC_E_INVAL outside a proc, or for a negative time. */
+/* Lets other procs run for so long. XTC_E_INVAL: outside a proc, or a negative time. */
 XTC_API int xtc_proc_sleep(int64_t ns);
+
+/* Lets the other runnable procs run first. XTC_E_INVAL: outside a proc. */
 XTC_API int xtc_proc_yield(void);
 
 /*
@@ -81,17 +86,29 @@ XTC_API int xtc_send(xtc_pid_t to, const void *data, size_t size);
  * negative timeout waits for ever. XTC_E_AGAIN: none came in time. XTC_E_INVAL: outside a proc.
  */
 XTC_API int xtc_recv(void **data, size_t *size, int64_t timeout_ns);
+
+/* Frees a message from xtc_recv(), on any thread. Accepts NULL. */
 XTC_API void xtc_free(void *data);
 
-/*
- * As the system calls of the same names, but only the proc waits: a count or a descriptor, or -1
- * with errno, which is EPERM outside a proc. Accepted descriptors are close-on-exec.
- */
+/* As read(2), but only the proc waits. Bytes, or -1 with errno: EPERM outside a proc. */
 XTC_API ssize_t xtc_proc_read(int fd, void *buffer, size_t size);
+
+/* As write(2), but only the proc waits. Bytes, or -1 with errno: EPERM outside a proc. */
 XTC_API ssize_t xtc_proc_write(int fd, const void *buffer, size_t size);
+
+/* As pread(2), but only the proc waits. Bytes, or -1 with errno: EPERM outside a proc. */
 XTC_API ssize_t xtc_proc_pread(int fd, void *buffer, size_t size, int64_t offset);
+
+/* As pwrite(2), but only the proc waits. Bytes, or -1 with errno: EPERM outside a proc. */
 XTC_API ssize_t xtc_proc_pwrite(int fd, const void *buffer, size_t size, int64_t offset);
+
+/*
+ * As accept(2), but only the proc waits. A close-on-exec descriptor, which is the caller's, or -1
+ * with errno: EPERM outside a proc.
+ */
 XTC_API int xtc_proc_accept(int fd, struct sockaddr *peer, socklen_t *length);
+
+/* As fsync(2), but only the proc waits. 0, or -1 with errno: EPERM outside a proc. */
 XTC_API int xtc_proc_fsync(int fd);
 
 #ifdef __cplusplus

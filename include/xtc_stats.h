@@ -6,6 +6,10 @@
  * nothing and a read gives 0. A metric must not be used once it has been destroyed.
  *
  * Calls that return int give an XTC_E_* code on failure; xtc_tail_status() has the words for it.
+ * Creating a metric copies its name, and on failure sets `*out` to NULL. XTC_E_INVAL: an argument
+ * is NULL, or the name is empty or clashes with another metric's, as it is given or as Prometheus
+ * would see it. XTC_E_RANGE: the name passes 255 bytes. XTC_E_RESOURCE: there are 4,096 metrics
+ * already. XTC_E_NOMEM.
  */
 #ifndef XTC_STATS_H
 #define XTC_STATS_H
@@ -28,35 +32,49 @@ typedef enum xtc_metric_kind {
 	XTC_METRIC_DIST = 3
 } xtc_metric_kind_t;
 
-/*
- * These copy `name` and register the metric. On failure they set `*out` to NULL.
- *
- * XTC_E_INVAL: an argument is NULL, or the name is empty or clashes with another metric's, as it is
- * given or as Prometheus would see it. XTC_E_RANGE: the name passes 255 bytes. XTC_E_RESOURCE:
- * there are 4,096 metrics already. XTC_E_NOMEM.
- */
+/* Registers a counter, a count that only rises, until xtc_counter_destroy(). */
 XTC_API int xtc_counter_create(const char *name, xtc_counter_t **out);
+
+/* Registers a gauge, a signed level, until xtc_gauge_destroy(). */
 XTC_API int xtc_gauge_create(const char *name, xtc_gauge_t **out);
+
+/* Registers a histogram, quantiles of whole numbers, until xtc_hist_destroy(). */
 XTC_API int xtc_hist_create(const char *name, xtc_hist_t **out);
+
+/* Registers a distribution, the mean and variance of real numbers, until xtc_dist_destroy(). */
 XTC_API int xtc_dist_create(const char *name, xtc_dist_t **out);
 
-/* These free the name at once, and never wait for a scrape or a spill. */
+/* Ends the counter and frees its name at once. It never waits for a scrape or a spill. */
 XTC_API void xtc_counter_destroy(xtc_counter_t *counter);
+
+/* Ends the gauge and frees its name at once. It never waits for a scrape or a spill. */
 XTC_API void xtc_gauge_destroy(xtc_gauge_t *gauge);
+
+/* Ends the histogram and frees its name at once. It never waits for a scrape or a spill. */
 XTC_API void xtc_hist_destroy(xtc_hist_t *hist);
+
+/* Ends the distribution and frees its name at once. It never waits for a scrape or a spill. */
 XTC_API void xtc_dist_destroy(xtc_dist_t *dist);
 
-/* A counter only rises, modulo 2^64: a negative amount is ignored. */
+/* Adds 1. */
 XTC_API void xtc_counter_inc(xtc_counter_t *counter);
+
+/* Adds `amount`, modulo 2^64. A negative one is ignored. */
 XTC_API void xtc_counter_add(xtc_counter_t *counter, int64_t amount);
+
+/* The sum of all that has been added. */
 XTC_API uint64_t xtc_counter_read(const xtc_counter_t *counter);
 
-/* A gauge wraps in two's complement. */
+/* Replaces the gauge's value. */
 XTC_API void xtc_gauge_set(xtc_gauge_t *gauge, int64_t value);
+
+/* Adds `amount`, which may be negative. It wraps in two's complement. */
 XTC_API void xtc_gauge_add(xtc_gauge_t *gauge, int64_t amount);
+
+/* The gauge's value. */
 XTC_API int64_t xtc_gauge_read(const xtc_gauge_t *gauge);
 
-/* A negative value is recorded as 0. Values above 2^40 share one bucket. */
+/* Records a value. A negative one counts as 0, and those above 2^40 share one bucket. */
 XTC_API void xtc_hist_record(xtc_hist_t *hist, int64_t value);
 
 /*
@@ -64,16 +82,26 @@ XTC_API void xtc_hist_record(xtc_hist_t *hist, int64_t value);
  * 2^40, where the answer is the maximum. `q` is clamped to 0..1 and NaN is 0. 0 when empty.
  */
 XTC_API int64_t xtc_hist_quantile(const xtc_hist_t *hist, double q);
+
+/* How many values have been recorded. */
 XTC_API uint64_t xtc_hist_count(const xtc_hist_t *hist);
-/* Exact. */
+
+/* The largest value recorded, exactly; 0 when empty. */
 XTC_API int64_t xtc_hist_max(const xtc_hist_t *hist);
 
-/* NaN and infinities are ignored. Other values are clamped to +-1e140, so that squares fit. */
+/* Records a value, clamped to +-1e140 so that squares fit. NaN and infinities are ignored. */
 XTC_API void xtc_dist_record(xtc_dist_t *dist, double value);
+
+/* How many values have been recorded. */
 XTC_API uint64_t xtc_dist_count(const xtc_dist_t *dist);
-/* These are 0 when it is empty. The variance is that of the population. */
+
+/* The mean of the values; 0 when empty. */
 XTC_API double xtc_dist_mean(const xtc_dist_t *dist);
+
+/* The variance of the population; 0 when empty. */
 XTC_API double xtc_dist_variance(const xtc_dist_t *dist);
+
+/* The standard deviation of the population; 0 when empty. */
 XTC_API double xtc_dist_stddev(const xtc_dist_t *dist);
 
 /*
@@ -82,6 +110,7 @@ XTC_API double xtc_dist_stddev(const xtc_dist_t *dist);
  */
 XTC_API int xtc_metrics_describe(void *handle, const char *help);
 
+/* `handle` is an xtc_counter_t or the like, by `kind`. Returning nonzero ends the iteration. */
 typedef int (*xtc_metric_visit_fn)(const char *name, xtc_metric_kind_t kind, const void *handle,
 				   void *user);
 
@@ -98,7 +127,11 @@ XTC_API int xtc_metrics_iterate(xtc_metric_visit_fn fn, void *user);
  */
 XTC_API int xtc_metrics_dump_prometheus(int fd);
 
-/* The same into a terminated string, which the caller must free(). `bytes` may be NULL. */
+/*
+ * Puts every metric, in Prometheus's text format, in a terminated string that the caller must
+ * free(), and returns how many. `bytes` gets its length, and may be NULL. XTC_E_INVAL: `text` is
+ * NULL. XTC_E_NOMEM.
+ */
 XTC_API int xtc_metrics_format_prometheus(char **text, size_t *bytes);
 
 /*

@@ -1,8 +1,9 @@
 /*
  * xtc-tail: switch the flight recorder on, and get out what it holds.
  *
- * Every call is thread-safe and keeps no pointer that it is given. Those that return int give
- * XTC_OK or an XTC_E_* code; xtc_tail_status() has the words for the last failure.
+ * Every call is thread-safe and keeps no pointer that it is given. None is async-signal-safe unless
+ * it says so. Those that return int give XTC_OK or an XTC_E_* code; xtc_tail_status() has the words
+ * for the last failure to configure or to spill.
  */
 #ifndef XTC_TAIL_H
 #define XTC_TAIL_H
@@ -16,7 +17,8 @@ extern "C" {
 
 /*
  * Replaces the set of sources (XTC_TAIL_SCHED and so on) and returns the previous one. If the
- * recorder's memory cannot be had, nothing is switched on and the status says why.
+ * recorder's memory cannot be had, nothing is switched on and the status says why. XTC_TAIL_OS,
+ * XTC_TAIL_CPU and XTC_TAIL_OFFCPU start a helper thread, and the last two load a library.
  */
 XTC_API unsigned xtc_tail_enable(unsigned sources);
 
@@ -45,20 +47,28 @@ XTC_API int xtc_tail_configure(const char *name, const char *value);
  */
 XTC_API int xtc_tail_metadata(const char *key, const char *value);
 
-/* Names a kind of xtc_tail_app() event. XTC_E_INVAL: kind > 255 or no name. XTC_E_RANGE: too long.
+/*
+ * Names a kind of xtc_tail_app() event. XTC_E_INVAL: `kind` is above 255, or the name is NULL or
+ * empty. XTC_E_RANGE: the name passes 255 bytes.
  */
 XTC_API int xtc_tail_app_name(unsigned kind, const char *name);
 
 /* Discards the records held and zeroes the loss counts. Live tasks stay known. */
 XTC_API int xtc_tail_reset(void);
 
-/* Records held. Async-signal-safe. */
+/* How many records the rings hold. Async-signal-safe. */
 XTC_API size_t xtc_tail_count(void);
 
-/* Records overwritten or refused. Async-signal-safe. */
+/*
+ * How many records were overwritten or refused: the sum of the status's lost_ counts.
+ * Async-signal-safe.
+ */
 XTC_API uint64_t xtc_tail_dropped(void);
 
-/* What a record is, and its `detail`. For the XTC_TAIL_APP source, `kind` is the caller's own. */
+/*
+ * What a record is, and its `detail`. For the XTC_TAIL_APP source, a `kind` below 256 is the
+ * caller's own. Later versions may add kinds.
+ */
 enum xtc_tail_kind {
 	XTC_TAIL_SPAWN = 0,
 	XTC_TAIL_EXIT = 1,      /* the reason */
@@ -94,6 +104,7 @@ enum xtc_tail_kind {
 /* The `loop_id` of a record made outside any worker. */
 #define XTC_TAIL_NO_LOOP 0xffffffffU
 
+/* One record. `source` is an XTC_TAIL_SCHED or the like, and `kind` an enum xtc_tail_kind. */
 typedef struct xtc_tail_rec {
 	uint64_t ts_ns;
 	uint32_t source;
@@ -102,32 +113,38 @@ typedef struct xtc_tail_rec {
 	uint64_t detail;
 } xtc_tail_rec_t;
 
+/* The record lasts for the call. Returning nonzero ends the read. */
 typedef int (*xtc_tail_fn)(const xtc_tail_rec_t *record, void *user);
 
 /*
  * Calls `fn` for a copy of each record held, oldest first, until it returns nonzero. Consumes
- * nothing. It allocates, so it is not for signal handlers.
+ * nothing. XTC_E_INVAL: `fn` is NULL. XTC_E_NOMEM: there is no memory for the copies.
  */
 XTC_API int xtc_tail_read(xtc_tail_fn fn, void *user);
 
 /*
- * Writes the same records in libxtc's XTCL format, which has no names, spans or in-flight table.
- * It allocates too. XTC_E_INVAL: `fd` is negative. XTC_E_IO: errno is the cause.
+ * Writes the records held in libxtc's XTCL format, which has no names, spans or in-flight table.
+ * Consumes nothing, and leaves `fd` open. XTC_E_INVAL: `fd` is negative. XTC_E_NOMEM. XTC_E_IO:
+ * errno is the cause.
  */
 XTC_API int xtc_tail_dump(int fd);
 
 /*
- * Writes all that is held to a file, pipe or socket as one dial9 segment. Consumes nothing.
+ * Writes all that is held to a file, pipe or socket as one dial9 segment. Consumes nothing, and
+ * leaves `fd` open. XTC_E_INVAL: `fd` is negative. XTC_E_IO: errno is the cause.
  *
- * This and xtc_tail_spill_dial9() are async-signal-safe, fit a 16 KiB alternate stack, never stop
- * another thread and raise no signal. They preserve errno on success; with XTC_E_IO it is the
- * cause.
+ * It is async-signal-safe, fits a 16 KiB alternate stack, never stops another thread, raises no
+ * signal and preserves errno on success.
  */
 XTC_API int xtc_tail_dump_dial9(int fd);
 
 /*
  * Writes DIR/xtc-tail-<pid>-<monotonic ns>.d9 with what no earlier spill to that directory held.
- * The name appears once the file is whole. XTC_E_AGAIN: another spill is in progress.
+ * The directory must exist, and the name appears once the file is whole. XTC_E_INVAL: `dir` is NULL
+ * or empty. XTC_E_AGAIN: another spill is in progress. XTC_E_IO: errno is the cause.
+ *
+ * It is async-signal-safe, fits a 16 KiB alternate stack, never stops another thread, raises no
+ * signal and preserves errno on success.
  */
 XTC_API int xtc_tail_spill_dial9(const char *dir);
 
@@ -139,8 +156,8 @@ XTC_API int xtc_tail_spill_dial9(const char *dir);
  */
 XTC_API int xtc_tail_spill_on_span(const char *name, int64_t limit_ns);
 
-/* Counts run from the start of the process or the last xtc_tail_reset(). */
-typedef struct xtc_tail_status {
+/* Counts run from the start of the process or the last xtc_tail_reset(). It grows at the end. */
+typedef struct xtc_tail_status_t {
 	size_t size; /* set this to sizeof(xtc_tail_status_t) */
 
 	unsigned sources;      /* asked for */
@@ -155,6 +172,7 @@ typedef struct xtc_tail_status {
 	uint64_t lost_overwritten; /* by a ring's wrapping, whether or not they had been spilled */
 	uint64_t lost_interrupted; /* made by a signal handler that interrupted a hook */
 	uint64_t lost_no_ring;     /* made by a thread past the thread or memory limit */
+	uint64_t lost_samples;     /* stacks that were taken and found no room */
 
 	uint64_t overflow_names;  /* names that were cut or did not fit */
 	uint64_t overflow_tasks;  /* tasks and spans left out of the in-flight table */
@@ -163,16 +181,19 @@ typedef struct xtc_tail_status {
 	uint64_t spills;         /* since the process began */
 	uint64_t spill_failures; /* since the process began */
 	uint64_t last_spill_ns;  /* when the last good spill was taken, or 0 */
+	uint64_t spills_limited; /* triggers that the rate limit held back */
+
+	/* Bit n - 1: signal n is a trigger, but another handler has replaced the recorder's. */
+	uint64_t signals_displaced;
+
 	char last_spill_path[512];
 	char last_error_text[512];
-
-	uint64_t spills_limited; /* triggers that the rate limit held back */
-	/* Bit n - 1: signal n is a trigger, but another handler has since replaced the recorder's.
-	 */
-	uint64_t signals_displaced;
 } xtc_tail_status_t;
 
-/* XTC_E_INVAL: `status` is NULL or its size is not set. Async-signal-safe. */
+/*
+ * Fills `status`, whose `size` you have set, and leaves in `size` how much of it this version
+ * knows. XTC_E_INVAL: `status` is NULL or its size is not set. Async-signal-safe.
+ */
 XTC_API int xtc_tail_status(xtc_tail_status_t *status);
 
 #ifdef __cplusplus

@@ -2,9 +2,10 @@
  * xtc-tail: the hooks by which a scheduler, a thread pool or an application reports itself.
  * Include <xtc_tail.h>, which includes this.
  *
- * Each hook is a macro over a function of the same name. While its source is off it costs one load
- * and one branch, and its arguments are not evaluated. Hooks cannot fail, never block, preserve
- * errno, copy the strings they are given, and may be called from any thread or signal handler.
+ * Each hook is a macro, most of them over a function of the same name. While its source is off it
+ * costs one load and one branch, and its arguments are not evaluated; while it is on, they are
+ * evaluated once. Hooks cannot fail, never block, preserve errno, copy the strings they are given,
+ * and may be called from any thread or signal handler.
  */
 #ifndef XTC_TAIL_HOOKS_H
 #define XTC_TAIL_HOOKS_H
@@ -24,10 +25,10 @@ extern "C" {
 #define XTC_TAIL_OFFCPU 64U /* off-CPU time and stacks */
 #define XTC_TAIL_ALL 127U
 
-/* Read it through xtc_tail_on(); never write it. */
+/* What every hook tests. Read it through xtc_tail_on(), and never write it. */
 extern XTC_API unsigned xtc_tail_gate;
 
-/* Whether any of these sources is on. */
+/* Whether any of these sources is on, for guarding work of your own. */
 #define xtc_tail_on(sources)                                                                       \
 	__builtin_expect((__atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED) & (sources)) != 0, 0)
 
@@ -38,7 +39,10 @@ extern XTC_API unsigned xtc_tail_gate;
  * good when it exits.
  */
 
-/* Optional: groups this thread's lane under a runtime's name. Takes effect even while off. */
+/*
+ * Optional: groups this thread's lane under a runtime's name, of up to 31 bytes. It is no macro,
+ * and takes effect even while recording is off.
+ */
 XTC_API void xtc_tail_worker_start(const char *runtime);
 
 /* This thread stops being a worker but lives on. */
@@ -49,6 +53,7 @@ XTC_API void xtc_tail_worker_stop(void);
 XTC_API void xtc_tail_worker_park(void);
 #define xtc_tail_worker_park() XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_worker_park())
 
+/* The worker has stopped waiting. Running a task implies it. */
 XTC_API void xtc_tail_worker_unpark(void);
 #define xtc_tail_worker_unpark() XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_worker_unpark())
 
@@ -68,11 +73,13 @@ typedef struct xtc_tail_task {
 	uint64_t handle;
 } xtc_tail_task_t;
 
-/* A new task is queued. Name its kind, not its instance. `name` and `file` may be NULL. */
+/* xtc_tail_task_spawn(), with your caller's site. `name` and `file` may be NULL. */
 XTC_API void xtc_tail_task_spawn_at(xtc_tail_task_t *task, const char *name, const char *file,
 				    unsigned line);
 #define xtc_tail_task_spawn_at(task, name, file, line)                                             \
 	XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_spawn_at(task, name, file, line))
+
+/* A new task is queued, and this line is its spawn site. Name its kind, not its instance. */
 #define xtc_tail_task_spawn(task, name) xtc_tail_task_spawn_at(task, name, __FILE__, __LINE__)
 
 /* Optional, before a run: names a task whose spawn was not recorded. Leaves any other alone. */
@@ -105,10 +112,12 @@ typedef enum xtc_tail_wait {
 	XTC_TAIL_WAIT_IO = 4,      /* the operation */
 } xtc_tail_wait_t;
 
-/* The task stops until something wakes it. */
+/* The task stops until something wakes it, and says what it waits for. */
 XTC_API void xtc_tail_task_park_on(xtc_tail_task_t *task, xtc_tail_wait_t wait, uint64_t detail);
 #define xtc_tail_task_park_on(task, wait, detail)                                                  \
 	XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_park_on(task, wait, detail))
+
+/* The task stops until something wakes it. */
 #define xtc_tail_task_park(task) xtc_tail_task_park_on(task, XTC_TAIL_WAIT_OTHER, 0)
 
 /* Parks `from` and runs `to`, for the price of one clock read. */
@@ -125,15 +134,25 @@ XTC_API uint64_t xtc_tail_task_id(const xtc_tail_task_t *task);
 
 /* Messages. The sender and the receiver are the task that this thread is running. */
 
-/* `to` may be NULL. `depth` is its mailbox's, with this message; a new peak is recorded. */
+/*
+ * A message is sent. `to` may be NULL. `depth` is its mailbox's, with this message; a new peak is
+ * recorded.
+ */
 XTC_API void xtc_tail_msg_send(xtc_tail_task_t *to, size_t bytes, size_t depth);
 #define xtc_tail_msg_send(to, bytes, depth)                                                        \
 	XTC_TAIL_IF_(XTC_TAIL_MSG, xtc_tail_msg_send(to, bytes, depth))
 
+/* The running task takes a message from its mailbox. */
 XTC_API void xtc_tail_msg_recv(size_t bytes);
 #define xtc_tail_msg_recv(bytes) XTC_TAIL_IF_(XTC_TAIL_MSG, xtc_tail_msg_recv(bytes))
 
 /* Fields, for spans and custom events: up to 16, with texts of up to 255 bytes. */
+
+#ifdef __cplusplus
+#define XTC_TAIL_TRUTH_ bool
+#else
+#define XTC_TAIL_TRUTH_ _Bool
+#endif
 
 typedef enum xtc_tail_type {
 	XTC_TAIL_U64 = 1,
@@ -143,6 +162,7 @@ typedef enum xtc_tail_type {
 	XTC_TAIL_STR = 5,
 } xtc_tail_type_t;
 
+/* It points to its texts, which must last until the hook that is given it returns. */
 typedef struct xtc_tail_field {
 	const char *name;
 	xtc_tail_type_t type;
@@ -154,12 +174,14 @@ typedef struct xtc_tail_field {
 	} value;
 } xtc_tail_field_t;
 
+/* An unsigned field. */
 static inline xtc_tail_field_t xtc_tail_u64(const char *name, uint64_t value)
 {
 	xtc_tail_field_t field = {name, XTC_TAIL_U64, {value}};
 	return field;
 }
 
+/* A signed field. */
 static inline xtc_tail_field_t xtc_tail_i64(const char *name, int64_t value)
 {
 	xtc_tail_field_t field = {name, XTC_TAIL_I64, {0}};
@@ -167,6 +189,7 @@ static inline xtc_tail_field_t xtc_tail_i64(const char *name, int64_t value)
 	return field;
 }
 
+/* A floating-point field. */
 static inline xtc_tail_field_t xtc_tail_f64(const char *name, double value)
 {
 	xtc_tail_field_t field = {name, XTC_TAIL_F64, {0}};
@@ -174,12 +197,14 @@ static inline xtc_tail_field_t xtc_tail_f64(const char *name, double value)
 	return field;
 }
 
-static inline xtc_tail_field_t xtc_tail_bool(const char *name, int value)
+/* A field that is true or false. */
+static inline xtc_tail_field_t xtc_tail_bool(const char *name, XTC_TAIL_TRUTH_ value)
 {
-	xtc_tail_field_t field = {name, XTC_TAIL_BOOL, {value != 0}};
+	xtc_tail_field_t field = {name, XTC_TAIL_BOOL, {value}};
 	return field;
 }
 
+/* A text field. The hook copies the text, and takes NULL as empty. */
 static inline xtc_tail_field_t xtc_tail_str(const char *name, const char *value)
 {
 	xtc_tail_field_t field = {name, XTC_TAIL_STR, {0}};
@@ -187,15 +212,32 @@ static inline xtc_tail_field_t xtc_tail_str(const char *name, const char *value)
 	return field;
 }
 
-#define XTC_TAIL_WITH_(call, name, ...)                                                            \
-	__extension__({                                                                            \
-		const xtc_tail_field_t xtc_fields_[] = {__VA_ARGS__};                              \
-		(call)(name, xtc_fields_, sizeof(xtc_fields_) / sizeof(xtc_fields_[0]));           \
+/* A last field that is not counted lets the caller give none. */
+#define XTC_TAIL_WITH_(call, ...) XTC_TAIL_CALL_(call, __VA_ARGS__, xtc_tail_u64("", 0))
+
+#if defined(__cplusplus) && __cplusplus >= 201103L
+/* One expression, so that a temporary's c_str() lasts until the hook has copied it. */
+extern "C++" template <typename Result, size_t Count>
+inline Result xtc_tail_call_(Result (*call)(const char *, const xtc_tail_field_t *, size_t),
+			     const char *name, const xtc_tail_field_t (&fields)[Count])
+{
+	return call(name, fields, Count - 1);
+}
+#define XTC_TAIL_CALL_(call, name, ...) xtc_tail_call_(call, name, {__VA_ARGS__})
+#else
+#define XTC_TAIL_CALL_(call, name, ...) \
+	__extension__({ \
+		const xtc_tail_field_t xtc_fields_[] = {__VA_ARGS__}; \
+		(call)(name, xtc_fields_, sizeof(xtc_fields_) / sizeof(xtc_fields_[0]) - 1); \
 	})
+#endif
 
 /* Custom events. */
 
-/* The cheapest event: a kind from 0 to 255 and a number. XTC_E_INVAL for any other kind. */
+/*
+ * The cheapest event: a kind from 0 to 255 and a number. XTC_E_INVAL for any other kind, though
+ * while XTC_TAIL_APP is off only a constant one is looked at.
+ */
 XTC_API int xtc_tail_app(unsigned kind, uint64_t detail);
 #define xtc_tail_app(kind, detail)                                                                 \
 	__extension__({                                                                            \
@@ -204,12 +246,16 @@ XTC_API int xtc_tail_app(unsigned kind, uint64_t detail);
 			: XTC_OK;                                                                  \
 	})
 
-/* xtc_tail_event("CacheMiss", xtc_tail_str("key", key), xtc_tail_u64("bytes", size)) */
+/* xtc_tail_event(), with an array of `count` fields. */
 XTC_API void xtc_tail_event_fields(const char *name, const xtc_tail_field_t *fields, size_t count);
 #define xtc_tail_event_fields(name, fields, count)                                                 \
 	XTC_TAIL_IF_(XTC_TAIL_APP, xtc_tail_event_fields(name, fields, count))
-#define xtc_tail_event(name, ...)                                                                  \
-	XTC_TAIL_IF_(XTC_TAIL_APP, XTC_TAIL_WITH_(xtc_tail_event_fields, name, __VA_ARGS__))
+
+/*
+ * An event under its own name, with any fields after it: xtc_tail_event("CacheMiss",
+ * xtc_tail_str("key", key), xtc_tail_u64("bytes", size)).
+ */
+#define xtc_tail_event(...) XTC_TAIL_IF_(XTC_TAIL_APP, XTC_TAIL_WITH_(xtc_tail_event_fields, __VA_ARGS__))
 
 /*
  * Spans. One belongs to the task that began it, and follows that task across polls and threads;
@@ -227,26 +273,33 @@ static inline xtc_tail_span_t xtc_tail_span_none(void)
 	return span;
 }
 
+/* xtc_tail_span_begin(), with an array of `count` fields. */
 XTC_API xtc_tail_span_t xtc_tail_span_begin_fields(const char *name, const xtc_tail_field_t *fields,
 						   size_t count);
 #define xtc_tail_span_begin_fields(name, fields, count)                                            \
 	(xtc_tail_on(XTC_TAIL_APP) ? xtc_tail_span_begin_fields(name, fields, count)               \
 				   : xtc_tail_span_none())
+
+/* Begins a span, and returns it for xtc_tail_span_end(). Name its kind, not its instance. */
 #define xtc_tail_span_begin(name) xtc_tail_span_begin_fields(name, NULL, 0)
 
-/* xtc_tail_span_begin_with("query", xtc_tail_str("request_id", id)) */
-#define xtc_tail_span_begin_with(name, ...)                                                        \
-	(xtc_tail_on(XTC_TAIL_APP) ? XTC_TAIL_WITH_(xtc_tail_span_begin_fields, name, __VA_ARGS__) \
+/*
+ * xtc_tail_span_begin(), with fields after the name: xtc_tail_span_begin_with("query",
+ * xtc_tail_str("request_id", id)).
+ */
+#define xtc_tail_span_begin_with(...)                                                        \
+	(xtc_tail_on(XTC_TAIL_APP) ? XTC_TAIL_WITH_(xtc_tail_span_begin_fields, __VA_ARGS__) \
 				   : xtc_tail_span_none())
 
 /* Ends the span, from any task or thread. */
 XTC_API void xtc_tail_span_end(xtc_tail_span_t *span);
 #define xtc_tail_span_end(span) XTC_TAIL_IF_(XTC_TAIL_APP, xtc_tail_span_end(span))
 
-/* Optional, to hand a span over: its owner leaves it, and the next task or thread enters it. */
+/* Optional, to hand a span over: its owner leaves it, and it stays open. */
 XTC_API void xtc_tail_span_leave(xtc_tail_span_t *span);
 #define xtc_tail_span_leave(span) XTC_TAIL_IF_(XTC_TAIL_APP, xtc_tail_span_leave(span))
 
+/* The running task, or else this thread, takes over a span that its last owner has left. */
 XTC_API void xtc_tail_span_enter(xtc_tail_span_t *span);
 #define xtc_tail_span_enter(span) XTC_TAIL_IF_(XTC_TAIL_APP, xtc_tail_span_enter(span))
 

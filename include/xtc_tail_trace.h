@@ -35,12 +35,14 @@ struct xtc_trace_options {
 };
 
 /*
- * `paths` are files and directories, which are not touched until they are read. `options` may be
- * NULL. All is copied. XTC_E_INVAL: no paths, or options that this version does not know.
+ * Makes a trace, which the caller gives to xtc_trace_close(). `paths` are files and directories,
+ * which are not touched until they are read. `options` may be NULL. All is copied. XTC_E_INVAL: no
+ * paths, or options that this version does not know. XTC_E_NOMEM.
  */
 XTC_API int xtc_trace_open(const char *const *paths, size_t count,
 			   const struct xtc_trace_options *options, xtc_trace_t **trace);
-/* Accepts NULL. Not from a callback. */
+
+/* Frees the trace and all that it gave out. Accepts NULL. Not from a callback. */
 XTC_API void xtc_trace_close(xtc_trace_t *trace);
 
 /* Why the last read failed, or "". */
@@ -53,8 +55,8 @@ struct xtc_trace_problem {
 	bool skipped; /* nothing of it was used */
 };
 
-/* After a read: each in turn from 0, then NULL. Valid until the next call. */
-XTC_API const struct xtc_trace_problem *xtc_trace_problem(xtc_trace_t *trace, size_t index);
+/* After a read, each problem in turn from 0, then NULL. Valid until the next call. */
+XTC_API const struct xtc_trace_problem *xtc_trace_problem_at(xtc_trace_t *trace, size_t index);
 
 /* Reading */
 
@@ -68,9 +70,10 @@ struct xtc_trace_process {
 	uint64_t lost_events;
 };
 
-/* Nanoseconds since 1970; 0 if the process has no clock sync. */
+/* A time of the process as nanoseconds since 1970; 0 if it has no clock sync. */
 XTC_API uint64_t xtc_trace_unix_ns(const struct xtc_trace_process *process, uint64_t time_ns);
-/* Nanoseconds since the trace's first scheduler event, from which the command counts. */
+
+/* A time of the process as the command counts it: from the trace's first scheduler event. */
 XTC_API int64_t xtc_trace_offset_ns(const struct xtc_trace_process *process, uint64_t time_ns);
 
 /* Any event, as it is in the file. */
@@ -109,11 +112,14 @@ struct xtc_trace_field {
 	uint64_t opaque[5];
 };
 
-/* Set field->size first. XTC_E_RANGE: past the last. XTC_E_NOTFOUND: no field has that name. */
+/* Gives the event's field at `index`. Set field->size first. XTC_E_RANGE: past the last. */
 XTC_API int xtc_trace_field_at(const struct xtc_trace_event *event, size_t index,
 			       struct xtc_trace_field *field);
+
+/* Gives the event's field of that name. Set field->size first. XTC_E_NOTFOUND: it has none. */
 XTC_API int xtc_trace_field_named(const struct xtc_trace_event *event, const char *name,
 				  struct xtc_trace_field *field);
+
 /* Takes the next item of a stack, list or map. Set item->size first. XTC_E_RANGE: none is left. */
 XTC_API int xtc_trace_field_next(const struct xtc_trace_event *event,
 				 struct xtc_trace_field *container, struct xtc_trace_field *item);
@@ -243,7 +249,10 @@ struct xtc_trace_summary {
 	const struct xtc_trace_finding *const *setup;       /* worst first */
 };
 
-/* Reads, the first time. The summary is the trace's, until it is closed. Fails as a read does. */
+/*
+ * Gives the aggregates, and the first time reads the trace for them. The summary is the trace's,
+ * until it is closed. Fails as xtc_trace_read() does.
+ */
 XTC_API int xtc_trace_summarize(xtc_trace_t *trace, const struct xtc_trace_summary **summary);
 
 #ifdef __cplusplus

@@ -124,7 +124,7 @@ int xtc_tail_configure(const char *name, const char *value)
 	struct locked locked;
 
 	if (!name)
-		return XTC_E_INVAL;
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "a setting needs a name");
 	begin(&locked);
 	int code = xt_settings_set(name, value);
 	if (code == XTC_OK && xt_settings_is_enable(name))
@@ -135,14 +135,23 @@ int xtc_tail_configure(const char *name, const char *value)
 	return code;
 }
 
+/* Puts into words, for the status, a text that was too long or a table that was full. */
+static int refused(int code, const char *what)
+{
+	if (code == XTC_OK)
+		return code;
+	return xt_report(XT_STATUS_ONLY, code, 0, "cannot keep ", what,
+			 code == XTC_E_RANGE ? ": it passes 255 bytes" : ": there are 64 already");
+}
+
 int xtc_tail_spill_on_span(const char *name, int64_t limit_ns)
 {
 	struct locked locked;
 
 	if (limit_ns < 0)
-		return XTC_E_INVAL;
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "a span's limit cannot be negative");
 	begin(&locked);
-	int code = xt_span_limit_set(name, (uint64_t)limit_ns);
+	int code = refused(xt_span_limit_set(name, (uint64_t)limit_ns), "the name of a span with a limit");
 	end_and_follow(&locked);
 	return code;
 }
@@ -157,10 +166,12 @@ int xtc_tail_metadata(const char *key, const char *value)
 {
 	struct locked locked;
 
-	if (!key || !*key || !value || is_own_key(key))
-		return XTC_E_INVAL;
+	if (!key || !*key || !value)
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "metadata needs a key and a value");
+	if (is_own_key(key))
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "the metadata key \"", key, "\" is the recorder's own");
 	begin(&locked);
-	int code = xt_facts_note(key, value);
+	int code = refused(xt_facts_note(key, value), "the metadata entry");
 	end(&locked);
 	return code;
 }
@@ -170,9 +181,9 @@ int xtc_tail_app_name(unsigned kind, const char *name)
 	struct locked locked;
 
 	if (kind >= XT_APP_KINDS || !name || !*name)
-		return XTC_E_INVAL;
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "naming an event needs a kind from 0 to 255, and a name");
 	begin(&locked);
-	int code = xt_facts_app_name(kind, name);
+	int code = refused(xt_facts_app_name(kind, name), "the name of an event's kind");
 	end(&locked);
 	return code;
 }

@@ -111,6 +111,7 @@ static void fill_from_arena(const struct xt_view *view, xtc_tail_status_t *statu
 	status->lost_overwritten = tally.overwritten;
 	status->lost_interrupted = counter(view, XT_LOST_INTERRUPTED);
 	status->lost_no_ring = counter(view, XT_LOST_NO_RING);
+	status->lost_samples = counter(view, XT_LOST_SAMPLES);
 	status->overflow_names = counter(view, XT_OVERFLOW_NAMES);
 	status->overflow_tasks = counter(view, XT_OVERFLOW_TASKS);
 	status->overflow_fields = counter(view, XT_OVERFLOW_FIELDS);

@@ -85,7 +85,7 @@ const char *xtc_trace_error(const xtc_trace_t *trace)
 	return trace && trace->error ? trace->error : "";
 }
 
-const struct xtc_trace_problem *xtc_trace_problem(xtc_trace_t *trace, size_t index)
+const struct xtc_trace_problem *xtc_trace_problem_at(xtc_trace_t *trace, size_t index)
 {
 	if (!trace || index >= trace_inputs(trace->trace)->problems.count)
 		return NULL;

@@ -64,10 +64,19 @@ static int admit(struct proc *proc, xtc_pid_t *pid)
 	return XTC_E_NOMEM;
 }
 
+/* A newer caller's struct is longer, and may be taken only if it asks for nothing new. */
+static bool is_understood(const xtc_proc_opts_t *opts)
+{
+	for (size_t at = sizeof(*opts); at < opts->size; at++)
+		if (((const char *)opts)[at])
+			return false;
+	return !opts->size || opts->size >= sizeof(*opts);
+}
+
 int xtc_proc_spawn_at(const char *name, const char *file, unsigned line, xtc_loop_t *loop,
 		      void (*fn)(void *), void *arg, const xtc_proc_opts_t *opts, xtc_pid_t *pid)
 {
-	if (!loop || !fn || (opts && opts->size && opts->size < sizeof(*opts)))
+	if (!loop || !fn || (opts && !is_understood(opts)))
 		return XTC_E_INVAL;
 
 	size_t stack_bytes = opts && opts->stack_bytes ? opts->stack_bytes : DEFAULT_STACK_BYTES;

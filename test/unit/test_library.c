@@ -254,8 +254,8 @@ START_TEST(a_cut_file_is_read_with_a_problem)
 	ck_assert_int_eq(truncate(path, (off_t)out.flushed_bytes - 1), 0);
 	ck_assert(xtc_trace_summarize(trace, &all) == XTC_OK && all->truncated &&
 		  all->events == 10);
-	ck_assert_ptr_nonnull(strstr(xtc_trace_problem(trace, 0)->message, "cut short"));
-	ck_assert_ptr_null(xtc_trace_problem(trace, 1));
+	ck_assert_ptr_nonnull(strstr(xtc_trace_problem_at(trace, 0)->message, "cut short"));
+	ck_assert_ptr_null(xtc_trace_problem_at(trace, 1));
 }
 END_TEST
 
