@@ -38,6 +38,7 @@ if uring_dep.found()
     include_directories: public_inc,
     dependencies: [uring_dep, threads_dep],
   )
+  executable('every_record', 'every_record.c', dependencies: xtc_loop_dep)
   executable('healthy_server', 'healthy_server.c', '../bench/echo.c', dependencies: [xtc_loop_dep, threads_dep])
 endif
 
