@@ -2,6 +2,7 @@
 #include "record/writer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -15,11 +16,14 @@
 
 /* Until this many rings lie unused, a new thread gets a new one and the dead keep their events. */
 #define SPARED_RINGS 16
+/* The last round of destructors is left to the sanitizers, which end their own state in it. */
+#define EXIT_ROUNDS (PTHREAD_DESTRUCTOR_ITERATIONS - 1)
 
 _Thread_local struct xt_writer xt_self __attribute__((tls_model("initial-exec")));
 
 static pthread_key_t exit_key;
 static bool have_exit_key;
+static _Thread_local uint8_t exit_rounds __attribute__((tls_model("initial-exec")));
 
 static struct xt_chunk *chunk_of(const struct xt_writer *w, uint64_t number)
 {
@@ -157,7 +161,7 @@ static bool catch_up(struct xt_writer *w, unsigned source)
 		xt_switching_close_gate();
 		return false;
 	}
-	if (!xt_writer_attached() && !attach(w, arena)) {
+	if (!xt_writer_attached() && (exit_rounds >= EXIT_ROUNDS || !attach(w, arena))) {
 		xt_add(arena->counters[XT_LOST_NO_RING], 1);
 		return false;
 	}
@@ -189,16 +193,8 @@ struct xt_writer *xt_writer_catch_up(unsigned source)
 	return ready ? w : NULL;
 }
 
-static void at_thread_exit(void *unused)
+static void detach(struct xt_writer *w)
 {
-	struct xt_writer *w = &xt_self;
-
-	(void)unused;
-	xt_signal_stack_release();
-	if (!xt_writer_attached())
-		return;
-	xt_store(w->busy, true);
-	atomic_signal_fence(memory_order_seq_cst);
 	follow_sources(w, xt_acquire(xt_process.state));
 
 	uint64_t now = xt_clock_now(&w->clock);
@@ -211,6 +207,24 @@ static void at_thread_exit(void *unused)
 	xt_release(w->ring->owned, false);
 	w->ring = NULL;
 	w->state = 0;
+}
+
+/*
+ * Another destructor or a signal handler may call a hook after this, and take a ring again. So it
+ * runs in each round of destructors, and after its last the thread's events are counted as lost.
+ */
+static void at_thread_exit(void *unused)
+{
+	struct xt_writer *w = &xt_self;
+
+	(void)unused;
+	xt_store(w->busy, true);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (++exit_rounds < EXIT_ROUNDS)
+		xt_writer_watch_exit();
+	xt_signal_stack_release();
+	if (xt_writer_attached())
+		detach(w);
 	xt_leave(w);
 }
 

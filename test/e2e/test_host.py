@@ -42,6 +42,15 @@ def test_a_hundred_thousand_threads_leave_the_process_flat(tmp_path):
     assert seen[0] < 16 and seen[-100:] == list(range(99900, 100000))
 
 
+def test_a_hook_in_a_threads_last_moments_leaks_no_ring_or_signal_stack(tmp_path):
+    env = {"XTC_TAIL_ENABLE": "app", "XTC_TAIL_DIR": "trace", "XTC_TAIL_RING": "64K"}
+    trace = record("hooks_as_threads_end", tmp_path, env=env)
+    assert trace.said["threads"] == [0]
+    for key in ("mappings", "claimed"):
+        assert trace.said[key][1] == trace.said[key][0], key
+    assert (len(trace.details()), trace.said["lost"]) == (200 * 3, [200 * 2])
+
+
 @pytest.mark.parametrize("shm", [False, True])
 def test_children_forked_under_load_have_their_own_identity(shm, tmp_path):
     trace = record("forks_under_load", tmp_path, env={"XTC_TAIL_SHM": tmp_path if shm else ""})

@@ -82,6 +82,34 @@ SCENARIO(hundred_thousand_threads)
 	spill();
 }
 
+static pthread_key_t late_key;
+
+/* In libc's last round this is as late as a signal handler can be. */
+static void record_late(void *value)
+{
+	xtc_tail_app(2, 0);
+	pthread_setspecific(late_key, value);
+}
+
+static void *end_with_hooks(void *unused)
+{
+	xtc_tail_app(1, 0);
+	pthread_setspecific(late_key, &late_key);
+	return unused;
+}
+
+SCENARIO(hooks_as_threads_end)
+{
+	REQUIRE(pthread_key_create(&late_key, record_late) == 0);
+	for (int i = 1; i <= 200; i++) {
+		scenario_on_thread(end_with_hooks, NULL);
+		if (i % 100 == 0)
+			say_footprint();
+	}
+	scenario_say("threads", status().threads);
+	scenario_say("lost", status().lost_no_ring);
+}
+
 static atomic_bool stop;
 
 static void *write_and_spill(void *unused)
