@@ -1,0 +1,58 @@
+"""A few laps of the soak, and proof that its checks can fail."""
+
+import os
+
+import gauges
+import pytest
+from scenarios import needs_root
+from soak import Unavailable, started
+
+
+def lap(soak, order="lap"):
+    try:
+        return soak.run_lap(order)
+    except Unavailable as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("sampler", ["timer", pytest.param("auto", marks=needs_root)])
+def test_a_short_soak_is_flat_and_accounts_for_every_event(sampler):
+    with started(sampler, as_nobody=sampler == "timer" and os.geteuid() == 0) as soak:
+        for _ in range(8):
+            soak.audit(lap(soak))
+        soak.finish()
+    assert not soak.faults
+    assert soak.children == 8 and soak.ledger.held["CpuSampleEvent"]
+    assert soak.ledger.held["ProcessResourceUsageEvent"]
+
+
+def test_planted_faults_are_each_reported():
+    with started("timer", as_nobody=False) as soak:
+        soak.audit(lap(soak))
+        assert not soak.faults
+
+        soak.audit(lap(soak, "miscount"))
+        assert set(soak.faults) == {"XtcRecvEvent", "XtcAppEvent", "repeat", "torn", "metric"}
+
+        reports = lap(soak, "leak")
+        max(soak.spills.glob(f"xtc-tail-{soak.process.pid}-*"),
+            key=lambda path: path.stat().st_size).unlink()
+        soak.audit(reports)
+        soak.audit(lap(soak, "leak"))
+        assert "sequence" in soak.faults
+
+        soak.finish()
+    assert set(soak.faults) >= set(soak.readings[0]) - {"arena_bytes", "live_tasks"}
+
+
+@pytest.mark.parametrize("name, step", [
+    ("descriptors", 0.01), ("mappings", 0.01), ("live_tasks", 0.01), ("arena_bytes", 64),
+    ("heap_bytes", 512), ("resident_bytes", 4096)])
+def test_a_long_run_shows_a_slow_leak_through_noise(name, step):
+    def faults(rise):
+        found = []
+        readings = [{name: int(lap * rise) + lap % 2} for lap in range(1000)]
+        gauges.check_flat(readings, lambda check, text: found.append(check))
+        return found
+
+    assert faults(step) == [name] and faults(0) == []
