@@ -19,13 +19,26 @@
  */
 #define RING "16M"
 
+/*
+ * Looks in ROOT`libraries`, if `directory` is ROOT`commands`. A command that was copied elsewhere
+ * must not look upwards: from /tmp/x, that would preload what anyone had put in /tmp/lib.
+ */
+static bool find_in_tree(const char *directory, const char *commands, const char *libraries,
+			 char found[PATH_MAX])
+{
+	int root = (int)strlen(directory) - (int)strlen(commands);
+	char path[2 * PATH_MAX];
+
+	if (!*directory || root < 0 || strcmp(directory + root, commands) != 0)
+		return false;
+	snprintf(path, sizeof(path), "%.*s%s/" PRELOAD_NAME, root, directory, libraries);
+	return realpath(path, found);
+}
+
 static bool find_preload(char found[PATH_MAX])
 {
-	/* Installed, in a build directory, and copied beside the command. */
-	static const char *const beside[] = {XT_LIBDIR_FROM_BINDIR, "../../src", "."};
 	const char *given = getenv("XTC_TAIL_PRELOAD");
 	char self[PATH_MAX] = "";
-	char path[2 * PATH_MAX];
 
 	if (given && *given) {
 		if (!realpath(given, found))
@@ -34,12 +47,11 @@ static bool find_preload(char found[PATH_MAX])
 	}
 	if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0)
 		*strrchr(self, '/') = '\0';
-	for (size_t i = 0; *self && i < sizeof(beside) / sizeof(beside[0]); i++) {
-		snprintf(path, sizeof(path), "%s/%s/" PRELOAD_NAME, self, beside[i]);
-		if (realpath(path, found))
-			return true;
-	}
-	if (realpath(XT_LIBDIR "/" PRELOAD_NAME, found))
+	/* Copied beside the command, installed, and in a build directory. */
+	if (find_in_tree(self, "", "", found) ||
+	    find_in_tree(self, XT_BINDIR_IN_PREFIX, XT_LIBDIR_IN_PREFIX, found) ||
+	    find_in_tree(self, "/tools/cli", "/src", found) ||
+	    realpath(XT_LIBDIR "/" PRELOAD_NAME, found))
 		return true;
 	return !cli_error("cannot find " PRELOAD_NAME " in " XT_LIBDIR
 			  " or beside xtc-tail; set XTC_TAIL_PRELOAD to its path");

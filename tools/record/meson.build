@@ -4,7 +4,8 @@ record_dep = declare_dependency(
   compile_args: [
     '-DXT_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
     # So that an installed tree still works after it is moved.
-    '-DXT_LIBDIR_FROM_BINDIR="@0@"'.format('..' / get_option('libdir')),
+    '-DXT_BINDIR_IN_PREFIX="/@0@"'.format(get_option('bindir')),
+    '-DXT_LIBDIR_IN_PREFIX="/@0@"'.format(get_option('libdir')),
   ],
   dependencies: xtc_tail_static_dep,
 )
