@@ -26,17 +26,50 @@ add_project_arguments(
 public_inc = include_directories('include')
 src_inc = include_directories('include', 'src')
 
+# What a build can do without: each option, what it gives and what it needs. The summary and
+# `xtc-tail --version` both read this, and whoever builds one adds it to `parts_built`.
+parts = {
+  'tools': ['xtc-tail and libxtc_tail_trace', 'zlib and jansson'],
+  'stacks': ['stacks and symbolize', 'libdw'],
+  'demangle': ['C++ and Rust names', 'libdw and libiberty'],
+  'bpf': ['the eBPF sampler', 'libdw, libbpf, clang and bpftool'],
+  'loop': ['libxtc_loop', 'liburing 2.3'],
+  'network': ['S3 and HTTP', 'libcurl, expat and nettle'],
+  'serve': ['xtc-tail serve', 'libmicrohttpd'],
+}
+parts_built = []
+
+# A parent project gets only the libraries that it links, unless it asks for more.
+with_tools = get_option('tools').auto() ? not meson.is_subproject() : get_option('tools').enabled()
+if with_tools
+  zlib_dep = dependency('zlib')
+  jansson_dep = dependency('jansson')
+  parts_built += 'tools'
+endif
 threads_dep = dependency('threads')
 m_dep = cc.find_library('m', required: false)
-zlib_dep = dependency('zlib', required: get_option('tools'))
-jansson_dep = dependency('jansson', required: get_option('tools'))
 uring_dep = dependency('liburing', version: '>= 2.3', required: get_option('loop'))
-summary('libxtc_loop (liburing)', uring_dep.found(), bool_yn: true, section: 'Features')
-with_tools = zlib_dep.found() and jansson_dep.found()
 
+public_headers = []
 subdir('src')
+install_headers(public_headers, subdir: 'xtc-tail')
 if with_tools
   subdir('tools')
 endif
-subdir('docs/examples')
+if not meson.is_subproject()
+  subdir('docs/examples')
+endif
 subdir('test')
+
+foreach name, part : parts
+  if name in parts_built
+    state = 'yes'
+  elif get_option(name).disabled()
+    state = 'left out, as asked'
+  elif name in ['tools', 'network', 'serve'] and not with_tools
+    state = 'left out; needs the tools option'
+  else
+    state = 'left out; needs ' + part[1]
+  endif
+  summary('@0@ (@1@)'.format(name, part[0]), state, section: 'Features')
+endforeach

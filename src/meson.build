@@ -56,14 +56,13 @@ xtc_tail_static_dep = declare_dependency(
 meson.override_dependency('xtc-tail', xtc_tail_dep, static: false)
 meson.override_dependency('xtc-tail', xtc_tail_static_dep, static: true)
 
-install_headers(
+public_headers += files(
   '../include/xtc.h',
   '../include/xtc_stats.h',
   '../include/xtc_tail.h',
   '../include/xtc_tail_hooks.h',
   '../include/xtc_tail_uring.h',
   '../include/xtc_tail_uring_hooks.h',
-  subdir: 'xtc-tail',
 )
 pkgconfig.generate(
   name: 'xtc-tail',
@@ -76,6 +75,7 @@ pkgconfig.generate(
 subdir('symbols')
 if with_stacks and host_machine.cpu_family() in ['x86_64', 'aarch64']
   subdir('sample')
+  parts_built += 'stacks'
   # Beside the recorder, which loads it from there when stacks are first asked for.
   xtc_tail_sample = shared_library(
     'xtc_tail_sample',
@@ -91,8 +91,6 @@ endif
 
 if uring_dep.found()
   subdir('loop')
-else
-  message('libxtc_loop is left out: it needs liburing 2.3 or later')
 endif
 
 if with_tools

@@ -1,5 +1,6 @@
-check_dep = dependency('check', required: get_option('tests'))
-pytest = find_program('pytest-3', 'pytest', required: get_option('tests'))
+tests = get_option('tests').disable_auto_if(meson.is_subproject())
+check_dep = dependency('check', required: tests)
+pytest = find_program('pytest-3', 'pytest', required: tests)
 if not check_dep.found() or not pytest.found()
   subdir_done()
 endif

@@ -29,9 +29,15 @@ xtc_loop = shared_library(
 )
 
 xtc_loop_dep = declare_dependency(link_with: xtc_loop, dependencies: xtc_tail_dep)
-meson.override_dependency('xtc-tail-loop', xtc_loop_dep)
+xtc_loop_static_dep = declare_dependency(
+  link_with: xtc_loop_static,
+  dependencies: [xtc_tail_static_dep, uring_dep],
+)
+meson.override_dependency('xtc-tail-loop', xtc_loop_dep, static: false)
+meson.override_dependency('xtc-tail-loop', xtc_loop_static_dep, static: true)
 
-install_headers('../../include/xtc_proc.h', subdir: 'xtc-tail')
+parts_built += 'loop'
+public_headers += files('../../include/xtc_proc.h')
 pkgconfig.generate(
   name: 'xtc-tail-loop',
   description: 'A small io_uring fiber loop that reports itself to xtc-tail',

@@ -19,9 +19,9 @@ libbpf_dep = dependency('libbpf', version: '>= 1.0', required: get_option('bpf')
 bpf_clang = find_program('clang', required: get_option('bpf'))
 bpftool = find_program('bpftool', dirs: ['/usr/sbin', '/sbin'], required: get_option('bpf'))
 with_bpf = libbpf_dep.found() and bpf_clang.found() and bpftool.found()
-summary('eBPF sampler (libbpf, clang, bpftool)', with_bpf, bool_yn: true, section: 'Features')
 
 if with_bpf
+  parts_built += 'bpf'
   foreach name : ['completions', 'sampler']
     bpf_object = custom_target(
       input: '../../bpf' / name + '.bpf.c',
@@ -29,6 +29,7 @@ if with_bpf
       depend_files: '../../bpf' / name + '.h',
       command: [
         bpf_clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+        '-fdebug-compilation-dir=.',
         '-DSAMPLER_ON_' + host_machine.cpu_family(),
         '-idirafter', libbpf_dep.get_variable('includedir'),
         # The kernel's asm/types.h, where Debian keeps it.

@@ -1,7 +1,6 @@
 libdw_dep = dependency('libdw', required: get_option('stacks'))
 libelf_dep = dependency('libelf', required: get_option('stacks'))
 with_stacks = libdw_dep.found() and libelf_dep.found()
-summary('Stacks and symbolize (libdw)', with_stacks, bool_yn: true, section: 'Features')
 if not with_stacks
   subdir_done()
 endif
@@ -11,7 +10,7 @@ iberty_dep = cc.find_library(
   has_headers: 'libiberty/demangle.h',
   required: get_option('demangle'),
 )
-summary('C++ and Rust names (libiberty)', iberty_dep.found(), bool_yn: true, section: 'Features')
+parts_built += iberty_dep.found() ? 'demangle' : []
 
 symbols_dep = declare_dependency(
   link_with: static_library(

@@ -31,4 +31,7 @@
 #define CLI_DECLARE(name) extern const struct cli_command cmd_##name;
 CLI_COMMANDS(CLI_DECLARE)
 
+/* All of them, then NULL. */
+extern const struct cli_command *const cli_commands[];
+
 #endif

@@ -2,9 +2,10 @@
 #include <string.h>
 
 #include "commands.h"
+#include "parts.h"
 
 #define CLI_ENTRY(name) &cmd_##name,
-static const struct cli_command *const commands[] = {CLI_COMMANDS(CLI_ENTRY) NULL};
+const struct cli_command *const cli_commands[] = {CLI_COMMANDS(CLI_ENTRY) NULL};
 
 static void print_overview(FILE *out)
 {
@@ -12,7 +13,7 @@ static void print_overview(FILE *out)
 	      "Records what an event loop or thread pool does, and says why it was slow.\n\n"
 	      "Commands:\n",
 	      out);
-	for (const struct cli_command *const *command = commands; *command; command++)
+	for (const struct cli_command *const *command = cli_commands; *command; command++)
 		fprintf(out, "  %-11s %s\n", (*command)->name, (*command)->summary);
 	fputs("\n'xtc-tail COMMAND --help' describes one; 'xtc-tail --version' gives the "
 	      "version.\n",
@@ -21,7 +22,7 @@ static void print_overview(FILE *out)
 
 static const struct cli_command *find_command(const char *name)
 {
-	for (const struct cli_command *const *command = commands; *command; command++)
+	for (const struct cli_command *const *command = cli_commands; *command; command++)
 		if (strcmp((*command)->name, name) == 0)
 			return *command;
 	cli_exit(cli_error("unknown %s '%s'; 'xtc-tail --help' lists the commands",
@@ -36,7 +37,7 @@ int main(int argc, char **argv)
 	}
 	const char *first = argv[1];
 	if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0) {
-		puts("xtc-tail " XT_VERSION);
+		fputs("xtc-tail " XT_VERSION "\n" XT_PARTS, stdout);
 	} else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 ||
 		   strcmp(first, "help") == 0) {
 		if (argc > 2)

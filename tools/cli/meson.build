@@ -51,6 +51,13 @@ cli_deps += symbolize_dep
 cli_sources += files('report.c', 'serve.c')
 cli_deps += web_dep
 
+parts_text = ''
+foreach name, part : parts
+  state = name in parts_built ? 'with    @0@: @1@' : 'without @0@: @1@ (needs @2@)'
+  parts_text += name == 'tools' ? '' : state.format(name, part[0], part[1]) + '\\n'
+endforeach
+configure_file(output: 'parts.h', configuration: {'XT_PARTS': '"@0@"'.format(parts_text)})
+
 xtc_tail_exe = executable(
   'xtc-tail',
   cli_sources,
@@ -59,3 +66,4 @@ xtc_tail_exe = executable(
   link_args: cc.get_supported_link_arguments('-Wl,--export-dynamic-symbol=xtc_doctor_*'),
   install: true,
 )
+meson.override_find_program('xtc-tail', xtc_tail_exe)

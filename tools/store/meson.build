@@ -3,11 +3,11 @@ curl_dep = dependency('libcurl', version: '>= 7.75', required: network)
 expat_dep = dependency('expat', required: network)
 nettle_dep = dependency('nettle', required: network)
 with_network = curl_dep.found() and expat_dep.found() and nettle_dep.found()
-summary('S3 and HTTP (libcurl, expat, nettle)', with_network, bool_yn: true, section: 'Features')
 
 store_sources = files('aws.c', 'failure.c', 'fleet.c', 'key.c', 's3.c', 'str.c', 'url.c')
 store_deps = [trace_dep, zlib_dep]
 if with_network
+  parts_built += 'network'
   store_sources += files('digest.c', 'http.c', 'xml.c')
   # Only libcurl's header: the library is loaded when a command needs it.
   store_deps += [curl_dep.partial_dependency(compile_args: true), dependency('dl')]

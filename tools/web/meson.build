@@ -1,5 +1,4 @@
 microhttpd_dep = dependency('libmicrohttpd', version: '>= 0.9.71', required: get_option('serve'))
-summary('serve (libmicrohttpd)', microhttpd_dep.found(), bool_yn: true, section: 'Features')
 
 web_sources = files(
   'api.c',
@@ -23,6 +22,7 @@ web_sources += custom_target(
 
 web_deps = [timeline_dep, threads_dep]
 if microhttpd_dep.found()
+  parts_built += 'serve'
   web_sources += files('httpd.c')
   # Only its header: httpd.c loads the library when a server starts.
   web_deps += microhttpd_dep.partial_dependency(compile_args: true, includes: true)
