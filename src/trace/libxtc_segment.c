@@ -4,6 +4,7 @@
 #include "dial9/encode.h"
 #include "dial9/xtcl.h"
 #include "libxtc.h"
+#include "map_order.h"
 #include "record/opcodes.h"
 #include "record/uring_layout.h"
 #include "trace.h"
@@ -305,12 +306,18 @@ static bool put_operation(struct writer *w, uint64_t id, const struct task *task
 /* Returns how many tasks it listed. */
 static size_t put_table(struct writer *w, uint64_t now_ns)
 {
+	struct map_order order = {0};
 	size_t listed = 0;
 
-	MAP_FOR (struct loop, loop, &w->loops)
+	for (void **each = map_in_order(&order, &w->loops); *each; each++) {
+		const struct loop *loop = *each;
+
 		PUT(w, "XtcUringEvent", now_ns, {"uring", map_key(loop)},
 		    {"worker_id", map_key(loop)}, {"polled_ns", loop->polled_ns});
-	MAP_FOR (struct task, task, &w->tasks) {
+	}
+	for (void **each = map_in_order(&order, &w->tasks); *each; each++) {
+		const struct task *task = *each;
+
 		if (!task->parked)
 			continue;
 
@@ -328,6 +335,7 @@ static size_t put_table(struct writer *w, uint64_t now_ns)
 						   : "other"});
 		listed++;
 	}
+	free(order.values.items);
 	return listed;
 }
 

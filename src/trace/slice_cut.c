@@ -38,24 +38,6 @@ void cut_put_state(struct cut_part *part, struct rewrite_run *run, uint64_t work
 		    fields);
 }
 
-static int key_order(const void *a, const void *b)
-{
-	return ORDER(map_key(*(void *const *)a), map_key(*(void *const *)b));
-}
-
-/* The values by key, then NULL, so that the same trace always gives the same bytes. */
-static void **sorted(struct cut_part *part, const struct map *map)
-{
-	size_t count = 0;
-
-	VEC_RESERVE(part->order, map->count + 1);
-	MAP_FOR (char, value, map)
-		part->order.items[count++] = value;
-	qsort(part->order.items, count, sizeof(void *), key_order);
-	part->order.items[count] = NULL;
-	return part->order.items;
-}
-
 static void add_entry(struct cut_part *part, uint64_t *count, const char *key, const char *value)
 {
 	rewrite_map_text(&part->entries, key);
@@ -72,7 +54,7 @@ static void put_metadata(struct cut *cut, const struct trace_process *process, u
 	uint64_t count = 0;
 	char text[48];
 
-	for (void **each = sorted(part, &process->metadata); *each; each++) {
+	for (void **each = map_in_order(&part->order, &process->metadata); *each; each++) {
 		const struct metadata *entry = *each;
 		if (strcmp(entry->key, "xtc.segment") != 0 &&
 		    strcmp(entry->key, "xtc.slice") != 0 &&
@@ -132,7 +114,7 @@ static void put_block_heads(struct cut_part *part, struct cut_ring *ring)
 
 static void restate_lanes(struct cut_part *part)
 {
-	for (void **each = sorted(part, &part->lanes); *each; each++) {
+	for (void **each = map_in_order(&part->order, &part->lanes); *each; each++) {
 		const struct cut_lane *lane = *each;
 		const struct cut_ring *ring =
 			lane->has_ring ? map_find(&part->rings, lane->ring) : NULL;
@@ -153,7 +135,7 @@ static bool put_runs(struct cut_part *part, const struct slice *slice, bool with
 		    (!with_tables || rewrite_put(&part->tables, sink, user)) &&
 		    rewrite_put(&part->general, sink, user);
 
-	for (void **each = sorted(part, &part->rings); *each; each++)
+	for (void **each = map_in_order(&part->order, &part->rings); *each; each++)
 		VEC_FOR (block, ((struct cut_ring *)*each)->blocks)
 			sent = sent && rewrite_put(&block->head, sink, user) &&
 			       rewrite_put(&block->events, sink, user);
@@ -170,7 +152,7 @@ void cut_write(struct cut *cut, const struct trace_process *process)
 	if (trace_unix_ns(process, time_ns))
 		REWRITE_NEW(&part->rewriter, &part->head, "ClockSyncEvent", time_ns,
 			    REWRITE_NUMBER("realtime_ns", trace_unix_ns(process, time_ns)));
-	for (void **each = sorted(part, &part->rings); *each; each++)
+	for (void **each = map_in_order(&part->order, &part->rings); *each; each++)
 		put_block_heads(part, *each);
 	restate_lanes(part);
 	/* The in-flight table says how things stood at the end, and nothing of earlier times. */
@@ -201,6 +183,6 @@ void cut_part_free(struct cut_part *part)
 	rewrite_run_free(&part->symbols);
 	rewrite_run_free(&part->general);
 	rewrite_run_free(&part->tables);
-	free(part->order.items);
+	free(part->order.values.items);
 	*part = (struct cut_part){0};
 }

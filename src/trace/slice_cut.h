@@ -5,6 +5,7 @@
 #ifndef XT_TRACE_SLICE_CUT_H
 #define XT_TRACE_SLICE_CUT_H
 
+#include "map_order.h"
 #include "reader.h"
 #include "slice.h"
 
@@ -53,7 +54,7 @@ struct cut {
 		struct map lanes, rings, named_tasks, descriptions;
 		struct rewriter rewriter;
 		struct rewrite_run head, entries, symbols, general, tables;
-		VEC(void *) order;
+		struct map_order order;
 	} part;
 };
 

@@ -139,13 +139,13 @@ static void read_perf_map(struct resolver *self, const uint64_t *loose, size_t c
 		fclose(file);
 }
 
-void resolver_resolve(struct resolver *self, const uint64_t *sorted, size_t count)
+void resolver_resolve(struct resolver *self, void *const *lists)
 {
 	VEC(uint64_t) loose = {0};
 
-	for (size_t i = 0; i < count; i++)
-		if (!resolve(self, sorted[i], map_find(&self->addresses, sorted[i])))
-			*VEC_PUSH(loose) = sorted[i];
+	for (; *lists; lists++)
+		if (!resolve(self, map_key(*lists), *lists))
+			*VEC_PUSH(loose) = map_key(*lists);
 	read_perf_map(self, loose.items, loose.count);
 	free(loose.items);
 }

@@ -30,8 +30,8 @@ struct resolver {
 	uint64_t pid;
 };
 
-/* Betters the frames of `addresses`, whose keys are `sorted`. */
-void resolver_resolve(struct resolver *self, const uint64_t *sorted, size_t count);
+/* Betters the frames of `addresses`, whose values are `lists`: in order, then NULL. */
+void resolver_resolve(struct resolver *self, void *const *lists);
 /* Ends the life of the strings too, if it keeps too much. */
 void resolver_forget_segment(struct resolver *self);
 void resolver_free(struct resolver *self);

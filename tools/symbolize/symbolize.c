@@ -7,6 +7,7 @@
 #include "dial9/decode.h"
 #include "dial9/encode.h"
 #include "resolver.h"
+#include "trace/map_order.h"
 
 #define MOST_FIELDS 32
 
@@ -38,11 +39,6 @@ void symbolizer_free(struct symbolizer *self)
 		return;
 	resolver_free(&self->resolver);
 	free(self);
-}
-
-static int by_number(const void *left, const void *right)
-{
-	return ORDER(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
 static bool append(void *user, const void *bytes, size_t size)
@@ -94,11 +90,10 @@ static void put_schemas(struct d9_out *out)
 	}
 }
 
-static void put_address(struct symbolizer *self, struct map *pooled, uint64_t address,
+static void put_address(struct symbolizer *self, struct map *pooled, const struct frame_list *list,
 			uint64_t time_ns, struct symbolize_counts *counts)
 {
-	const struct frame_list *list = map_find(&self->resolver.addresses, address);
-	uint64_t depth = 0;
+	uint64_t address = map_key(list), depth = 0;
 	bool located = false;
 
 	VEC_FOR (frame, list->frames) {
@@ -121,21 +116,18 @@ static void put_address(struct symbolizer *self, struct map *pooled, uint64_t ad
 
 static void put_symbols(struct symbolizer *self, uint64_t time_ns, struct symbolize_counts *counts)
 {
-	VEC(uint64_t) all = {0};
+	struct map_order order = {0};
+	void **lists = map_in_order(&order, &self->resolver.addresses);
 	struct map pooled = {0};
 
-	MAP_FOR (struct frame_list, list, &self->resolver.addresses)
-		*VEC_PUSH(all) = map_key(list);
-	VEC_SORT(all, by_number);
-	resolver_resolve(&self->resolver, all.items, all.count);
-
+	resolver_resolve(&self->resolver, lists);
 	d9_out_begin(&self->out, append, self);
 	put_schemas(&self->out);
-	VEC_FOR (address, all)
-		put_address(self, &pooled, *address, time_ns, counts);
+	for (; *lists; lists++)
+		put_address(self, &pooled, *lists, time_ns, counts);
 	d9_out_flush(&self->out);
 	map_free(&pooled);
-	free(all.items);
+	free(order.values.items);
 }
 
 /* An event that is being looked at. */
