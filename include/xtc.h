@@ -17,15 +17,15 @@ extern "C" {
 #define XTC_API __attribute__((visibility("default")))
 
 #define XTC_OK 0
-#define XTC_E_INVAL (-1) /* a bad argument, or a call out of place */
-#define XTC_E_NOMEM (-2) /* out of memory */
-#define XTC_E_NOSYS (-3) /* the system lacks or refuses what is needed */
-#define XTC_E_RANGE (-4) /* too long, too large, or past the last */
-#define XTC_E_AGAIN (-5) /* busy or timed out; it may work later */
-#define XTC_E_INTERNAL (-6) /* a fault in the library */
-#define XTC_E_RESOURCE (-7) /* a table is full */
+#define XTC_E_INVAL (-1)     /* a bad argument, or a call out of place */
+#define XTC_E_NOMEM (-2)     /* out of memory */
+#define XTC_E_NOSYS (-3)     /* the system lacks or refuses what is needed */
+#define XTC_E_RANGE (-4)     /* too long, too large, or past the last */
+#define XTC_E_AGAIN (-5)     /* busy or timed out; it may work later */
+#define XTC_E_INTERNAL (-6)  /* a fault in the library */
+#define XTC_E_RESOURCE (-7)  /* a table is full */
 #define XTC_E_NOTFOUND (-11) /* nothing has that name or id */
-#define XTC_E_IO (-12) /* a read or write failed */
+#define XTC_E_IO (-12)       /* a read or write failed */
 
 /* Names a proc of libxtc_loop, or in an xtc_tail_rec_t a worker and a task. */
 typedef struct xtc_pid {

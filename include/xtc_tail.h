@@ -15,6 +15,15 @@
 extern "C" {
 #endif
 
+/* The version of these headers. */
+#define XTC_TAIL_VERSION_MAJOR 1
+#define XTC_TAIL_VERSION_MINOR 0
+#define XTC_TAIL_VERSION_PATCH 0
+#define XTC_TAIL_VERSION "1.0.0"
+
+/* Gives the version of the library that is loaded, such as "1.0.0". Async-signal-safe. */
+XTC_API const char *xtc_tail_version(void);
+
 /*
  * Replaces the set of sources (XTC_TAIL_SCHED and so on) and returns the previous one. If the
  * recorder's memory cannot be had, nothing is switched on and the status says why. XTC_TAIL_OS,

@@ -225,10 +225,10 @@ inline Result xtc_tail_call_(Result (*call)(const char *, const xtc_tail_field_t
 }
 #define XTC_TAIL_CALL_(call, name, ...) xtc_tail_call_(call, name, {__VA_ARGS__})
 #else
-#define XTC_TAIL_CALL_(call, name, ...) \
-	__extension__({ \
-		const xtc_tail_field_t xtc_fields_[] = {__VA_ARGS__}; \
-		(call)(name, xtc_fields_, sizeof(xtc_fields_) / sizeof(xtc_fields_[0]) - 1); \
+#define XTC_TAIL_CALL_(call, name, ...)                                                            \
+	__extension__({                                                                            \
+		const xtc_tail_field_t xtc_fields_[] = {__VA_ARGS__};                              \
+		(call)(name, xtc_fields_, sizeof(xtc_fields_) / sizeof(xtc_fields_[0]) - 1);       \
 	})
 #endif
 
@@ -255,7 +255,8 @@ XTC_API void xtc_tail_event_fields(const char *name, const xtc_tail_field_t *fie
  * An event under its own name, with any fields after it: xtc_tail_event("CacheMiss",
  * xtc_tail_str("key", key), xtc_tail_u64("bytes", size)).
  */
-#define xtc_tail_event(...) XTC_TAIL_IF_(XTC_TAIL_APP, XTC_TAIL_WITH_(xtc_tail_event_fields, __VA_ARGS__))
+#define xtc_tail_event(...)                                                                        \
+	XTC_TAIL_IF_(XTC_TAIL_APP, XTC_TAIL_WITH_(xtc_tail_event_fields, __VA_ARGS__))
 
 /*
  * Spans. One belongs to the task that began it, and follows that task across polls and threads;
@@ -287,8 +288,8 @@ XTC_API xtc_tail_span_t xtc_tail_span_begin_fields(const char *name, const xtc_t
  * xtc_tail_span_begin(), with fields after the name: xtc_tail_span_begin_with("query",
  * xtc_tail_str("request_id", id)).
  */
-#define xtc_tail_span_begin_with(...)                                                        \
-	(xtc_tail_on(XTC_TAIL_APP) ? XTC_TAIL_WITH_(xtc_tail_span_begin_fields, __VA_ARGS__) \
+#define xtc_tail_span_begin_with(...)                                                              \
+	(xtc_tail_on(XTC_TAIL_APP) ? XTC_TAIL_WITH_(xtc_tail_span_begin_fields, __VA_ARGS__)       \
 				   : xtc_tail_span_none())
 
 /* Ends the span, from any task or thread. */

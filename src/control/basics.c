@@ -1,6 +1,11 @@
-/* What xtc.h declares. */
+/* What xtc.h declares, and the version. */
 #include "record/sys.h"
-#include "xtc.h"
+#include "xtc_tail.h"
+
+const char *xtc_tail_version(void)
+{
+	return XT_VERSION;
+}
 
 const char *xtc_strerror(int code)
 {

@@ -149,9 +149,11 @@ int xtc_tail_spill_on_span(const char *name, int64_t limit_ns)
 	struct locked locked;
 
 	if (limit_ns < 0)
-		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "a span's limit cannot be negative");
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0,
+				 "a span's limit cannot be negative");
 	begin(&locked);
-	int code = refused(xt_span_limit_set(name, (uint64_t)limit_ns), "the name of a span with a limit");
+	int code = refused(xt_span_limit_set(name, (uint64_t)limit_ns),
+			   "the name of a span with a limit");
 	end_and_follow(&locked);
 	return code;
 }
@@ -167,9 +169,11 @@ int xtc_tail_metadata(const char *key, const char *value)
 	struct locked locked;
 
 	if (!key || !*key || !value)
-		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "metadata needs a key and a value");
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0,
+				 "metadata needs a key and a value");
 	if (is_own_key(key))
-		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "the metadata key \"", key, "\" is the recorder's own");
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "the metadata key \"", key,
+				 "\" is the recorder's own");
 	begin(&locked);
 	int code = refused(xt_facts_note(key, value), "the metadata entry");
 	end(&locked);
@@ -181,7 +185,8 @@ int xtc_tail_app_name(unsigned kind, const char *name)
 	struct locked locked;
 
 	if (kind >= XT_APP_KINDS || !name || !*name)
-		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "naming an event needs a kind from 0 to 255, and a name");
+		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0,
+				 "naming an event needs a kind from 0 to 255, and a name");
 	begin(&locked);
 	int code = refused(xt_facts_app_name(kind, name), "the name of an event's kind");
 	end(&locked);

@@ -1,7 +1,5 @@
 """Traces whose every number is known."""
 
-import pytest
-
 from d9writer import MS, STACK, U8, U32, Writer
 
 KERNEL = 0xFFFF_FFFF_8000_0000
@@ -65,8 +63,7 @@ def graded(found):
 
 
 def split_ms(split):
-    assert sum(part["percent"] for part in split.values()) == pytest.approx(100)
-    return {key: round(part["ns"] / MS, 1) for key, part in split.items() if part["ns"] > MS / 20}
+    return {key.removesuffix("_ns"): round(ns / MS, 1) for key, ns in split.items() if ns > MS / 20}
 
 
 def quiet(trace, count=50, start=1000):

@@ -51,7 +51,7 @@ def test_a_fault_is_named_after_ten_rings_of_noise(fault, stage, polling, unreap
     strand, = result["strands"]
     assert (strand["task"], strand["stage"]) == (int(victim), stage)
     assert (strand["loop_polling"], strand["unreaped"]) == (polling, unreaped)
-    assert strand["location"].endswith("(victim)") and strand["operation"] == "nop"
+    assert strand["location"].endswith("(victim)") and strand["op"] == "nop"
     assert strand["age_ns"] >= 120 * MS and strand["offset_ms"] < 0
     assert result["decided"] and len(result["waiting"]) > 200
     assert stage in xtc_tail("strands", tmp_path, "--fail-on", "strand", status=1).stdout
@@ -86,7 +86,7 @@ def test_100_snapshots_of_a_healthy_loaded_server_have_no_strand(tmp_path):
     results = [strands(path) for path in sorted(tmp_path.iterdir())]
     assert len(results) == 100
     assert [row for result in results for row in result["strands"] + result["undecided"]] == []
-    seen = {row["operation"] for result in results for row in result["waiting"]}
+    seen = {row["op"] for result in results for row in result["waiting"]}
     assert {"read", "timer", "message"} <= seen
     assert Recording(tmp_path / "099.d9").analysis()["io"]["reaped"] > 100
 

@@ -58,11 +58,11 @@ def test_zoom(ask):
     for ms, depth in ((50, 99), (90, 3), (100, 7)):
         trace.event("QueueSampleEvent", ms, global_queue=(U8, depth))
     [got] = ask(trace, "zoom", 100, 20)["windows"]
-    assert [(poll["task"], poll["cpu"]) for poll in got["polls"]] == [(1, "on-CPU"), (2, "off-CPU")]
+    assert [(poll["task"], poll["cpu"]) for poll in got["polls"]] == [(1, "on-cpu"), (2, "off-cpu")]
     assert [round(worker["poll_ns"] / MS) for worker in got["workers"]] == [30, 25]
     keys = ("tid", "state", "estimated_cpu_ns", "top_frame", "mean_gap_ns")
     assert [tuple(row[key] for key in keys) for row in got["threads"]] == [
-        (100, "ran", 15 * MS, "crunch", 10 * MS), (101, "off-CPU", 0, None, None),
+        (100, "ran", 15 * MS, "crunch", 10 * MS), (101, "off-cpu", 0, None, None),
         (300, "idle", 0, None, None)]
     assert got["expected_samples"] == 8 and got["queue"] == {"samples": 2, "min": 3, "max": 7}
     assert got["spans"] == [{"name": "query", "entered": 2, "total_ns": 20 * MS}]
@@ -143,7 +143,7 @@ def test_the_split_adds_up_whatever_the_trace_says(tmp_path, seed):
         done = xtc_tail("explain", path, *argv, "--json", status=None)
         assert done.returncode in (0, 2) and "runtime error" not in done.stderr, done.stderr
         got = json.loads(done.stdout or "{}")
-        assert sum(part["ns"] for part in (got.get("split") or {}).values()) == got.get(
+        assert sum((got.get("split") or {}).values()) == got.get(
             "duration_ns", 0)
 
 
@@ -151,7 +151,7 @@ def test_the_real_off_cpu_poll_is_picked():
     path = shared("dial9-traces/2026-05-15_2f14c03_park-tid.bin.gz")
     got = xtc_tail_json("explain", path)
     assert (got["task"], round(got["duration_ns"] / MS, 2)) == (112, 50.28)
-    assert got["verdict"]["off_cpu"] and got["split"]["blocked"]["percent"] > 90
+    assert got["verdict"]["off_cpu"] and got["split"]["blocked_ns"] > 0.9 * got["duration_ns"]
     assert "table of file descriptors" in got["verdict"]["message"]
     assert xtc_tail_json("flags", path)["findings"][0]["task"] == 112
 

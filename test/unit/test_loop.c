@@ -276,6 +276,13 @@ START_TEST(calls_outside_a_proc_fail_cleanly)
 	ck_assert_int_eq(
 		xtc_proc_spawn(loop, time_out, NULL, &(xtc_proc_opts_t){.stack_bytes = 1}, NULL),
 		XTC_E_RANGE);
+	struct {
+		xtc_proc_opts_t known;
+		uint64_t newer;
+	} longer = {{.size = sizeof(longer), .stack_bytes = 1}, 1};
+	ck_assert_int_eq(xtc_proc_spawn(loop, time_out, NULL, &longer.known, NULL), XTC_E_INVAL);
+	longer.newer = 0;
+	ck_assert_int_eq(xtc_proc_spawn(loop, time_out, NULL, &longer.known, NULL), XTC_E_RANGE);
 	ck_assert_int_eq(xtc_loop_init(NULL), XTC_E_INVAL);
 	run(loop);
 }

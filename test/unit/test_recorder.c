@@ -138,6 +138,13 @@ START_TEST(records_have_their_task_and_detail)
 }
 END_TEST
 
+static int last_error_says(const char *words)
+{
+	xtc_tail_status_t status = {sizeof(status)};
+
+	return xtc_tail_status(&status) == XTC_OK && strstr(status.last_error_text, words);
+}
+
 START_TEST(bad_arguments_are_refused)
 {
 	char too_long[300];
@@ -149,10 +156,13 @@ START_TEST(bad_arguments_are_refused)
 	xtc_tail_enable(XTC_TAIL_SCHED | XTC_TAIL_MSG | XTC_TAIL_APP);
 	ck_assert_int_eq(xtc_tail_app(kind, 0), XTC_E_INVAL);
 	ck_assert_int_eq(xtc_tail_app_name(256, "x"), XTC_E_INVAL);
+	ck_assert(last_error_says("from 0 to 255"));
 	ck_assert_int_eq(xtc_tail_app_name(1, NULL), XTC_E_INVAL);
 	ck_assert_int_eq(xtc_tail_app_name(1, too_long), XTC_E_RANGE);
 	ck_assert_int_eq(xtc_tail_metadata("boot_id", "x"), XTC_E_INVAL);
+	ck_assert(last_error_says("the recorder's own"));
 	ck_assert_int_eq(xtc_tail_metadata("key", too_long), XTC_E_RANGE);
+	ck_assert(last_error_says("metadata entry: it passes 255 bytes"));
 	ck_assert_int_eq(xtc_tail_read(NULL, NULL), XTC_E_INVAL);
 	ck_assert_int_eq(xtc_tail_status(&(xtc_tail_status_t){0}), XTC_E_INVAL);
 	ck_assert_int_eq(xtc_tail_dump_dial9(-1), XTC_E_INVAL);

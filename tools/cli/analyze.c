@@ -67,6 +67,6 @@ const struct cli_command cmd_analyze = {
 		"gzip, or a directory, which is searched recursively.",
 	.example = "xtc-tail analyze trace/\n"
 		   "xtc-tail analyze trace/ --json | jq '.long_polls[0]'",
-	.options = reading_options,
+	.options = searching_options,
 	.run = run,
 };

@@ -30,22 +30,33 @@ struct cli_option {
 	char letter;         /* 0 if it has no short form */
 	const char *metavar; /* NULL for a switch, which sets a bool */
 	cli_parse_fn *parse;
-	size_t offset; /* of the value, in the struct given to cli_parse() */
-	const char *help;
+	size_t offset;    /* of the value, in the struct given to cli_parse() */
+	const char *help; /* NULL hides it: it is private, or only there to be refused */
 	/* In place of all but `offset`: a shared table, whose own struct lies at `offset`. */
 	const struct cli_option *group;
+	const char *choices; /* the words that the shell completes, with spaces between */
 };
 
 struct cli_command {
 	const char *name;
 	const char *summary;     /* one line, for the list of commands */
 	const char *usage;       /* what follows the name */
-	const char *description; /* lines of at most 80 columns */
+	const char *description; /* one paragraph, which --help fills */
 	const char *example;     /* whole command lines */
 	const struct cli_option *options;
 	bool wraps_command;                /* options end at the first operand */
 	int (*run)(int argc, char **argv); /* argv[0] is the name; returns the exit status */
 };
+
+#define CLI_MAX_OPTIONS 64
+
+/* A command's table with its groups spelled out, and --help as the last row. */
+struct cli_rows {
+	struct cli_option rows[CLI_MAX_OPTIONS];
+	int count;
+};
+
+void cli_flatten(struct cli_rows *flat, const struct cli_command *command);
 
 struct cli_operands {
 	char **items; /* part of argv, so NULL follows the last */

@@ -23,7 +23,8 @@ struct options {
 
 static const struct cli_option options[] = {
 	{"fail-on", 0, "LEVEL", cli_parse_level, offsetof(struct options, fail_on),
-	 "exit 1 at a finding of this level: info, warning or critical"},
+	 "exit 1 on a finding of this level or worse: info, warning or critical",
+	 .choices = "info warning critical"},
 	{.offset = offsetof(struct options, reading), .group = reading_options},
 	{0},
 };

@@ -200,7 +200,7 @@ void event_line_json(const struct trace_event *event)
 	put(stdout, ",\"process\":");
 	json_write_string(stdout, event->process->name, strlen(event->process->name));
 	put_member(",\"worker\":", worker, worker != TRACE_NO_WORKER);
-	put_member(",\"task\":", task, task);
+	put_member(",\"task\":", task, true);
 	put(stdout, ",\"fields\":");
 	event_line_fields(stdout, event);
 	if (event_has(event, SLOT_STACK)) {

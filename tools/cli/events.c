@@ -199,7 +199,7 @@ static const struct cli_option options[] = {
 	{"from", 0, "TIME", cli_parse_time, AT(filter.from), "only events at or after TIME"},
 	{"to", 0, "TIME", cli_parse_time, AT(filter.to), "only events at or before TIME"},
 	{"limit", 'n', "N", cli_parse_count, AT(limit), "stop after N events"},
-	{.group = reading_options, .offset = AT(reading)},
+	{.group = searching_options, .offset = AT(reading)},
 	{0},
 };
 

@@ -212,8 +212,7 @@ static void print_json(const struct explain *explain)
 	json_t *result = JSON_OBJECT(
 		{"kind", json_text(kind_names[subject->kind])},
 		{"process", json_text(subject->process->name)},
-		{"worker", json_worker(subject->worker)},
-		{"task", subject->task ? json_u64(subject->task) : json_null()},
+		{"worker", json_worker(subject->worker)}, {"task", json_u64(subject->task)},
 		{"location", json_text(subject->location)}, {"span", json_text(subject->name)});
 	json_t *median =
 		answer->kind_count
@@ -307,7 +306,7 @@ static const struct cli_option option_table[] = {
 	 "this task's whole life; with --at, its turn then"},
 	{"span", 0, "NAME", cli_parse_text, AT(span), "the longest span of this name"},
 	{"worker", 0, "ID", cli_parse_optional, AT(worker), "only on this worker"},
-	{.group = reading_options, .offset = AT(reading)},
+	{.group = searching_options, .offset = AT(reading)},
 	{0},
 };
 

@@ -124,8 +124,6 @@ static const char *conflict(const struct export_command *command)
 	if (command->format == FORMAT_PPROF && output_is_stdout(command->output) &&
 	    isatty(STDOUT_FILENO))
 		return "a pprof profile is binary, so name it with -o FILE";
-	if (command->reading.options.field.name)
-		return "an export is not filtered; 'xtc-tail slice' cuts a window first";
 	return NULL;
 }
 
@@ -173,10 +171,12 @@ static const char *parse_table(const char *text, void *out)
 #define AT(member) offsetof(struct export_command, member)
 
 static const struct cli_option options[] = {
-	{"format", 'f', "FORMAT", parse_format, AT(format), "perfetto, pprof or csv"},
+	{"format", 'f', "FORMAT", parse_format, AT(format), "perfetto, pprof or csv",
+	 .choices = "perfetto pprof csv"},
 	{"table", 0, "NAME", parse_table, AT(table),
 	 "for csv: polls (the default), spans, delays, wakes,\nparks, tasks, samples, gaps or "
-	 "events"},
+	 "events",
+	 .choices = "polls spans delays wakes parks tasks samples gaps events"},
 	{"output", 'o', "FILE", cli_parse_text, AT(output),
 	 "the result; gzip if it ends in .gz. For csv,\nDIR/ gets every table"},
 	{.group = reading_options, .offset = AT(reading)},

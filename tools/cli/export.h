@@ -24,13 +24,6 @@ bool export_csv(struct reading *reading, FILE *const files[CSV_TABLE_COUNT], uin
 /* `number` over ten to the `decimals`, exactly. */
 void export_put_scaled(FILE *out, uint64_t number, unsigned decimals);
 
-static inline const char *export_poll_state(const struct trace_poll *poll)
-{
-	static const char *const names[] = {"finished", "open", "end-missing"};
-
-	return names[poll->state];
-}
-
 static inline const char *export_gap_cause(const struct trace_gap *gap)
 {
 	static const char *const names[] = {"wrapped", "missing", "reset", "off"};

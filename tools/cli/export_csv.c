@@ -142,7 +142,7 @@ static void on_poll(void *self, const struct trace_poll *poll)
 	cell_number(out, trace_elapsed(poll->start_ns, poll->end_ns));
 	cell_owner(out, poll->worker->id, poll->task);
 	cell_text(out, poll->location);
-	cell_text(out, export_poll_state(poll));
+	cell_text(out, poll_state_name(poll->state));
 	cell_number(out, poll->local_queue);
 	cell_number(out, poll->on_cpu_samples);
 	cell_number(out, poll->off_cpu_samples);

@@ -183,7 +183,7 @@ static void on_poll(void *state, const struct trace_poll *poll)
 		    poll->start_ns, poll->end_ns);
 	put_number(self, ",\"args\":{\"task\":", poll->task);
 	if (poll->state != TRACE_POLL_FINISHED)
-		put_text(self, ",\"state\":", export_poll_state(poll));
+		put_text(self, ",\"state\":", poll_state_name(poll->state));
 	put(self, "}}");
 	if (lane->flow)
 		put_flow(self, "f", lane->flow, track, poll->start_ns);

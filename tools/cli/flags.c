@@ -153,7 +153,7 @@ static json_t *flag_json(const struct flag *flag)
 	return json_add(row, JSON_MEMBERS({"duration_ns", json_u64(flag->until_ns - flag->from_ns)},
 					  {"process", json_text(flag->process->name)},
 					  {"worker", json_worker(flag->worker)},
-					  {"task", flag->task ? json_u64(flag->task) : json_null()},
+					  {"task", json_u64(flag->task)},
 					  {"location", json_text(flag->location)},
 					  {"span", json_text(flag->span)},
 					  {"file", json_text(flag->file)},
@@ -180,9 +180,6 @@ static int run(int argc, char **argv)
 	struct cli_operands paths = cli_parse(&cmd_flags, argc, argv, &options);
 	int status = CLI_ERROR;
 
-	if (options.reading.options.field.name)
-		return cli_usage_error(&cmd_flags,
-				       "flags judges the whole trace; give --field to explain");
 	reading_open(&options.reading, &cmd_flags, paths);
 	flags_observe(&flags, options.reading.trace);
 	if (reading_run(&options.reading)) {
@@ -205,7 +202,8 @@ static int run(int argc, char **argv)
 
 static const struct cli_option option_table[] = {
 	{"fail-on", 0, "LEVEL", cli_parse_level, AT(fail_on),
-	 "exit 1 on a finding of this level or worse:\ninfo, warning or critical"},
+	 "exit 1 on a finding of this level or worse:\ninfo, warning or critical",
+	 .choices = "info warning critical"},
 	{"all", .offset = AT(all), .help = "give every finding in full"},
 	{.group = reading_options, .offset = AT(reading)},
 	{0},

@@ -203,8 +203,6 @@ static const char *conflict(const struct flamegraph *command)
 		return "a name that ends in .html asks for a page, not --folded or --json";
 	if (command->options.idle && !command->options.off_cpu)
 		return "--idle applies only with --off-cpu";
-	if (command->min_poll.wall || command->min_poll.ns < 0)
-		return "--min-poll takes a length in milliseconds";
 	if (filter->from.given && filter->to.given && filter->from.wall == filter->to.wall &&
 	    filter->from.ns > filter->to.ns)
 		return "--from is later than --to";
@@ -307,7 +305,7 @@ static const struct cli_option options[] = {
 	{"location", 0, "TEXT", cli_parse_text, AT(options.location),
 	 "only tasks with TEXT in their spawn location"},
 	{"span", 0, "NAME", cli_parse_text, AT(options.span), "only inside spans of this name"},
-	{"min-poll", 0, "MS", cli_parse_time, AT(min_poll), "only polls longer than MS"},
+	{"min-poll", 0, "MS", cli_parse_length, AT(min_poll), "only polls longer than MS"},
 	{"worst-poll", .offset = AT(options.worst_poll),
 	 .help = "only the longest poll, such as of a --task"},
 	{"from", 0, "TIME", cli_parse_time, AT(options.filter.from), "only at or after TIME"},
@@ -322,7 +320,7 @@ static const struct cli_option options[] = {
 	{"folded", .offset = AT(folded), .help = "write one line for each stack"},
 	{"output", 'o', "FILE", cli_parse_text, AT(output),
 	 "write to FILE; FILE.html is an interactive page"},
-	{.group = reading_options, .offset = AT(reading)},
+	{.group = searching_options, .offset = AT(reading)},
 	{0},
 };
 

@@ -10,30 +10,25 @@
 #include <strings.h>
 
 #include "cli.h"
+#include "record/parse.h"
 
-#define MAX_OPTIONS 64
+#define COLUMNS 80
 #define LONG_ONLY 256 /* plus the row: getopt's code for an option without a letter */
 
-/* A command's table with its groups spelled out, and --help as the last row. */
-struct flat_options {
-	struct cli_option rows[MAX_OPTIONS];
-	int count;
-};
-
-static void add_rows(struct flat_options *flat, const struct cli_option *row, size_t offset)
+static void add_rows(struct cli_rows *flat, const struct cli_option *row, size_t offset)
 {
 	for (; row && (row->name || row->group); row++) {
 		if (row->group) {
 			add_rows(flat, row->group, offset + row->offset);
 			continue;
 		}
-		assert(flat->count < MAX_OPTIONS);
+		assert(flat->count < CLI_MAX_OPTIONS);
 		flat->rows[flat->count] = *row;
 		flat->rows[flat->count++].offset += offset;
 	}
 }
 
-static void flatten(struct flat_options *flat, const struct cli_command *command)
+void cli_flatten(struct cli_rows *flat, const struct cli_command *command)
 {
 	static const struct cli_option help[] = {{"help", 'h', .help = "show this text"}, {0}};
 
@@ -42,11 +37,27 @@ static void flatten(struct flat_options *flat, const struct cli_command *command
 	add_rows(flat, help, 0);
 }
 
-static void print_indented(const char *lines, int first_indent, int indent)
+/* Goes on from `column`, and begins each further line at `indent`. */
+static void print_filled(const char *text, int column, int indent)
 {
-	for (int pad = first_indent; *lines; pad = indent) {
+	for (int gap = column < indent ? indent - column : column > 0; *text; gap = 1) {
+		int length = (int)strcspn(text, " \n");
+		if (column > indent && column + gap + length > COLUMNS) {
+			putchar('\n');
+			column = 0;
+			gap = indent;
+		}
+		column += printf("%*s%.*s", gap, "", length, text);
+		text += length + (text[length] != '\0');
+	}
+	putchar('\n');
+}
+
+static void print_example(const char *lines)
+{
+	while (*lines) {
 		int length = (int)strcspn(lines, "\n");
-		printf("%*s%.*s\n", pad, "", length, lines);
+		printf("  %.*s\n", length, lines);
 		lines += length + (lines[length] == '\n');
 	}
 }
@@ -56,29 +67,30 @@ void cli_print_help(const struct cli_command *command)
 	enum {
 		HELP_COLUMN = 28
 	};
-	struct flat_options flat;
+	struct cli_rows flat;
 
-	flatten(&flat, command);
+	cli_flatten(&flat, command);
 	printf("Usage: xtc-tail %s %s\n\n", command->name, command->usage);
-	print_indented(command->description, 0, 0);
+	print_filled(command->description, 0, 0);
 	puts("\nOptions:");
 	for (int i = 0; i < flat.count; i++) {
 		const struct cli_option *row = &flat.rows[i];
+		if (!row->help)
+			continue;
 		int width = row->letter ? printf("  -%c, ", row->letter) : printf("      ");
 		width += printf("--%s %s", row->name, row->metavar ? row->metavar : "");
-		print_indented(row->help, width < HELP_COLUMN ? HELP_COLUMN - width : 1,
-			       HELP_COLUMN);
+		print_filled(row->help, width, HELP_COLUMN);
 	}
 	puts("\nExample:");
-	print_indented(command->example, 2, 2);
+	print_example(command->example);
 }
 
-static int code_of(const struct flat_options *flat, int row)
+static int code_of(const struct cli_rows *flat, int row)
 {
 	return flat->rows[row].letter ? flat->rows[row].letter : LONG_ONLY + row;
 }
 
-static const struct cli_option *row_of(const struct flat_options *flat, int code)
+static const struct cli_option *row_of(const struct cli_rows *flat, int code)
 {
 	for (int i = 0; i < flat->count; i++)
 		if (code_of(flat, i) == code)
@@ -86,8 +98,7 @@ static const struct cli_option *row_of(const struct flat_options *flat, int code
 	return NULL;
 }
 
-static int refuse(const struct cli_command *command, const struct flat_options *flat,
-		  const char *word)
+static int refuse(const struct cli_command *command, const struct cli_rows *flat, const char *word)
 {
 	const struct cli_option *row = row_of(flat, optopt);
 
@@ -98,6 +109,17 @@ static int refuse(const struct cli_command *command, const struct flat_options *
 	if (optopt)
 		return cli_usage_error(command, "unknown option '-%c'", optopt);
 	return cli_usage_error(command, "unknown option '%s'", word);
+}
+
+/*
+ * The long option that getopt has just taken, if it was cut short. Were that accepted, every option
+ * that a later version adds could break somebody's script.
+ */
+static const char *abbreviation(const struct cli_option *row, char **argv)
+{
+	const char *word = argv[optind - 1 - (row->metavar && optarg == argv[optind - 1])];
+
+	return strcspn(word, "=") < strlen("--") + strlen(row->name) ? word : NULL;
 }
 
 static void store(const struct cli_command *command, const struct cli_option *row, void *values)
@@ -117,12 +139,12 @@ static void store(const struct cli_command *command, const struct cli_option *ro
 struct cli_operands cli_parse(const struct cli_command *command, int argc, char **argv,
 			      void *values)
 {
-	struct flat_options flat;
-	struct option longs[MAX_OPTIONS + 1] = {0};
-	char shorts[2 * MAX_OPTIONS + 2] = {0};
+	struct cli_rows flat;
+	struct option longs[CLI_MAX_OPTIONS + 1] = {0};
+	char shorts[2 * CLI_MAX_OPTIONS + 2] = {0};
 	char *next = stpcpy(shorts, command->wraps_command ? "+" : "");
 
-	flatten(&flat, command);
+	cli_flatten(&flat, command);
 	for (int i = 0; i < flat.count; i++) {
 		const struct cli_option *row = &flat.rows[i];
 		longs[i] =
@@ -133,10 +155,14 @@ struct cli_operands cli_parse(const struct cli_command *command, int argc, char 
 			*next++ = ':';
 	}
 	opterr = 0;
-	for (int code; (code = getopt_long(argc, argv, shorts, longs, NULL)) != -1;) {
+	for (int code, at = -1; (code = getopt_long(argc, argv, shorts, longs, &at)) != -1;
+	     at = -1) {
 		const struct cli_option *row = row_of(&flat, code);
 		if (!row)
 			cli_exit(refuse(command, &flat, argv[optind - 1]));
+		if (at >= 0 && abbreviation(row, argv))
+			cli_exit(cli_usage_error(command, "unknown option '%s'; did you mean --%s?",
+						 abbreviation(row, argv), row->name));
 		if (code == 'h') {
 			cli_print_help(command);
 			cli_exit(CLI_OK);
@@ -186,20 +212,5 @@ const char *cli_parse_optional(const char *text, void *out)
 
 const char *cli_parse_bytes(const char *text, void *out)
 {
-	static const char units[] = "KMGT";
-	static const char expected[] = "a size such as 512M or 8G";
-	unsigned long long value;
-	const char *rest = scan_number(text, &value);
-
-	if (!rest || !value)
-		return expected;
-	const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-	int shift = unit ? 10 * (int)(unit - units + 1) : 0;
-	rest += unit != NULL;
-	if (*rest && strcasecmp(rest, "B") != 0 && !(unit && strcasecmp(rest, "iB") == 0))
-		return expected;
-	if (value > UINT64_MAX >> shift)
-		return expected;
-	*(uint64_t *)out = value << shift;
-	return NULL;
+	return xt_parse_size(text, out) && *(uint64_t *)out ? NULL : "a size such as 512M or 1.5G";
 }

@@ -3,8 +3,8 @@
 #include "text.h"
 
 const struct cli_option pointing_options[] = {
-	{"memory-fd", 0, "FD", cli_parse_optional, offsetof(struct pointing, memory_fd),
-	 "an open /proc/PID/mem to read, as the debugger scripts pass"},
+	/* Private: an open /proc/PID/mem, which the debugger scripts pass. */
+	{"memory-fd", 0, "FD", cli_parse_optional, offsetof(struct pointing, memory_fd)},
 	{0},
 };
 

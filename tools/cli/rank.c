@@ -165,9 +165,6 @@ static int run(int argc, char **argv)
 
 	if (command.window && (options->from.given || options->to.given))
 		return cli_usage_error(&cmd_rank, "give --window, or --from and --to, not both");
-	if (command.reading.options.field.name)
-		return cli_usage_error(&cmd_rank, "a ranking is of all spans, so --field does not "
-						  "apply; 'xtc-tail explain' takes it");
 	reading_open(&command.reading, &cmd_rank, paths);
 	bool done = rank_trace(&command);
 	rank_free(&command.rank);
@@ -187,7 +184,8 @@ static const struct cli_option options[] = {
 	{"window", 0, "FILE", cli_parse_text, AT(window), "rank only the window that FILE gives"},
 	{"from", 0, "TIME", cli_parse_time, AT(rank.options.from), "or from TIME"},
 	{"to", 0, "TIME", cli_parse_time, AT(rank.options.to), "and until TIME"},
-	{"by", 0, "WHAT", parse_by, AT(rank.options.by_location), "span (the default) or location"},
+	{"by", 0, "WHAT", parse_by, AT(rank.options.by_location), "span (the default) or location",
+	 .choices = "span location"},
 	{"output", 'o', "FILE", cli_parse_text, AT(output), "also write the JSON to FILE"},
 	{.group = reading_options, .offset = AT(reading)},
 	{0},

@@ -10,26 +10,37 @@
 
 #define AT(member) offsetof(struct reading, member)
 
-const struct cli_option reading_options[] = {
+static const struct cli_option common_options[] = {
 	{"json", .offset = AT(json), .help = "write JSON"},
 	{"process", 0, "ID", cli_parse_text, AT(options.process),
 	 "only the processes with this pid, service or boot_id"},
-	{"field", 0, "NAME=VALUE", cli_parse_field, AT(options.field),
-	 "find the spans and events that have this field"},
 	{"service", 0, "NAME", cli_parse_text, AT(options.selection.service),
 	 "only the segments of this service"},
 	{"host", 0, "NAME", cli_parse_text, AT(options.selection.host),
 	 "only the segments from this host"},
-	{"since", 0, "TIME", cli_parse_moment, AT(options.selection.since_unix_ns),
-	 "only segments that end after: RFC 3339, or 2h (ago)"},
-	{"until", 0, "TIME", cli_parse_moment, AT(options.selection.until_unix_ns),
-	 "only segments that begin before"},
+	{"since", 0, "WHEN", cli_parse_moment, AT(options.selection.since_unix_ns),
+	 "only segments that end after WHEN: RFC 3339, a date, or an age such as 2h"},
+	{"until", 0, "WHEN", cli_parse_moment, AT(options.selection.until_unix_ns),
+	 "only segments that begin before WHEN"},
 	{"endpoint-url", 0, "URL", cli_parse_text, AT(options.endpoint_url),
 	 "the server of s3:// paths, if it is not AWS"},
 	{"sample", 0, "N", cli_parse_count, AT(options.sample_files),
 	 "read only N of the files, evenly spaced"},
 	{"max-segment", 0, "SIZE", cli_parse_bytes, AT(options.max_segment_bytes),
-	 "the most that a file may inflate to (default 4G)"},
+	 "the most that a file may inflate to (default: 4G)"},
+	{0},
+};
+
+const struct cli_option reading_options[] = {
+	{"field", 0, "NAME=VALUE", cli_parse_text, AT(stray_field)},
+	{.group = common_options},
+	{0},
+};
+
+const struct cli_option searching_options[] = {
+	{"field", 0, "NAME=VALUE", cli_parse_field, AT(options.field),
+	 "find the spans and events that have this field"},
+	{.group = common_options},
 	{0},
 };
 
@@ -63,6 +74,11 @@ void reading_open(struct reading *reading, const struct cli_command *command,
 {
 	if (!paths.count)
 		cli_exit(cli_usage_error(command, "no trace given: name a file or a directory"));
+	if (reading->stray_field)
+		cli_exit(cli_usage_error(command,
+					 "%s does not search by field; give --field to explain, "
+					 "events, flamegraph or analyze",
+					 command->name));
 	if (isatty(STDERR_FILENO) && !reading->streams)
 		reading->options.progress = show_progress;
 	const struct trace_selection *wanted = &reading->options.selection;

@@ -8,6 +8,7 @@
 
 struct reading {
 	struct trace_options options;
+	const char *stray_field; /* --field, given to a command that has no use for it */
 	bool json;
 	bool streams; /* results are printed during the read, so progress would get in their way */
 
@@ -16,10 +17,11 @@ struct reading {
 	size_t problems_shown;
 };
 
-/* A group for struct cli_option: --json, --process, --field, --service and the rest. */
-extern const struct cli_option reading_options[];
+/* Groups for struct cli_option: --json, --process, --service and the rest; and with --field. */
+extern const struct cli_option reading_options[], searching_options[];
 
-cli_parse_fn cli_parse_time;   /* struct trace_time: milliseconds, or RFC 3339 */
+cli_parse_fn cli_parse_time;   /* struct trace_time: milliseconds, with a unit, or RFC 3339 */
+cli_parse_fn cli_parse_length; /* the same, but neither RFC 3339 nor negative */
 cli_parse_fn cli_parse_moment; /* uint64_t ns since 1970: RFC 3339, a date, or how long ago */
 cli_parse_fn cli_parse_field;  /* struct trace_field: NAME=VALUE */
 
@@ -34,6 +36,13 @@ void reading_print_command(const struct reading *reading, const char *command,
 			   const struct trace_process *process);
 /* Adds " --NAME VALUE" to it, quoted for a shell. Nothing if `value` is NULL. */
 void reading_print_option(const char *name, const char *value);
+
+static inline const char *poll_state_name(enum trace_poll_state state)
+{
+	static const char *const names[] = {"finished", "open", "end-missing"};
+
+	return names[state];
+}
 
 /* Milliseconds as the command line takes them: 1234.567 */
 struct text text_offset(const struct trace_process *process, uint64_t time_ns);

@@ -183,9 +183,6 @@ static int run(int argc, char **argv)
 
 	if (!command.folder)
 		return cli_usage_error(&cmd_report, "name the folder to write with -o DIR");
-	if (command.reading.options.field.name)
-		return cli_usage_error(&cmd_report,
-				       "report judges the whole trace; give --field to explain");
 	reading_open(&command.reading, &cmd_report, paths);
 	bool done = (!command.notes.path || notes_read(&command.notes)) &&
 		    make_folder(command.folder, &made) && is_apart(command.folder, paths) &&

@@ -208,13 +208,12 @@ static json_t *time_json(const struct poll_split *time)
 
 static json_t *long_poll_json(const struct overview *overview, const struct long_poll *row)
 {
-	static const char *const states[] = {"finished", "open", "end-missing"};
 	const struct poll_split *time = time_of(overview, row);
 	const struct trace_poll *poll = &row->poll;
 
 	return json_add(json_add_time(json_object(), "start", row->process, poll->start_ns),
 			JSON_MEMBERS({"duration_ns", json_u64(row->duration_ns)},
-				     {"state", json_text(states[poll->state])},
+				     {"state", json_text(poll_state_name(poll->state))},
 				     {"process", json_text(row->process->name)},
 				     {"worker", json_u64(row->worker)},
 				     {"task", json_u64(poll->task)},

@@ -132,12 +132,14 @@ static int run(int argc, char **argv)
 #define AT(member) offsetof(struct serve, member)
 
 static const struct cli_option options[] = {
-	{"port", 'p', "N", cli_parse_optional, AT(port), "default 7878; 0 picks a free one"},
-	{"bind", 0, "ADDRESS", cli_parse_text, AT(server.address), "default 127.0.0.1"},
+	{"port", 'p', "N", cli_parse_optional, AT(port),
+	 "where to listen; 0 picks a free one (default: 7878)"},
+	{"bind", 0, "ADDRESS", cli_parse_text, AT(server.address),
+	 "the address to listen on (default: 127.0.0.1)"},
 	{"allow-host", 0, "NAMES", cli_parse_text, AT(server.names),
 	 "also answer to these host names, with commas between"},
 	{"max-segment", 0, "SIZE", cli_parse_bytes, AT(api.shelf.options.max_segment_bytes),
-	 "the most that a file may inflate to (default 4G)"},
+	 "the most that a file may inflate to (default: 4G)"},
 	{0},
 };
 

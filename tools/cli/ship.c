@@ -53,11 +53,6 @@ static const char *parse_timeout(const char *text, void *out)
 }
 
 /* As XTC_TAIL_BUDGET is read. */
-static const char *parse_budget(const char *text, void *out)
-{
-	return xt_parse_size(text, out) && *(uint64_t *)out ? NULL : "a size such as 512M or 1.5G";
-}
-
 #define AT(member) offsetof(struct ship_options, member)
 
 static const struct cli_option options[] = {
@@ -65,13 +60,14 @@ static const struct cli_option options[] = {
 	 "a directory, s3://BUCKET/PREFIX or https://HOST/PATH"},
 	{"once", .offset = AT(shipper.once), .help = "deliver what is there, and exit"},
 	{"keep", .offset = AT(shipper.keep), .help = "leave delivered segments in DIR"},
-	{"budget", 0, "SIZE", parse_budget, AT(shipper.budget_bytes),
+	{"budget", 0, "SIZE", cli_parse_bytes, AT(shipper.budget_bytes),
 	 "past this, drop segments from DIR: routine ones\nfirst, incidents last (default: never)"},
 	{"shm", 0, "DIR", cli_parse_text, AT(shipper.shm),
 	 "salvage arena files here too (default: XTC_TAIL_SHM)"},
 	{"layout", 0, "NAME", parse_layout, AT(destination.layout),
 	 "v1 (dial9's keys, the default), v0 (its keys before\n0.5) or flat (for its directory "
-	 "tools)"},
+	 "tools)",
+	 .choices = "v1 v0 flat"},
 	{"debug-dir", 0, "DIR", cli_parse_debug_dir, AT(debug_dirs),
 	 "also look here for binaries; may be repeated"},
 	{"no-symbolize", .offset = AT(no_symbolize),
@@ -82,10 +78,10 @@ static const struct cli_option options[] = {
 	 "'Name: value' lines to send to an HTTP endpoint"},
 	{"ca-bundle", 0, "FILE", cli_parse_text, AT(destination.ca_bundle),
 	 "the certificates to trust, in place of the system's"},
-	{"timeout", 0, "TIME", parse_timeout, AT(destination.timeout_ns),
-	 "how long a transfer may stand still (default 30s)"},
-	{"grace", 0, "TIME", parse_wait, AT(grace_ns),
-	 "how long to go on after SIGTERM (default 5s)"},
+	{"timeout", 0, "DURATION", parse_timeout, AT(destination.timeout_ns),
+	 "how long a transfer may stand still (default: 30s)"},
+	{"grace", 0, "DURATION", parse_wait, AT(grace_ns),
+	 "how long to go on after SIGTERM (default: 5s)"},
 	{"verbose", 'v', .offset = AT(shipper.verbose), .help = "log each delivery"},
 	{0},
 };
@@ -185,7 +181,7 @@ const struct cli_command cmd_ship = {
 		"Watches DIR for .d9 segments, and for the arena files of writers that died. Each\n"
 		"is checked, symbolized, compressed and delivered under dial9's key layout, and\n"
 		"only then removed. S3 takes the usual AWS_ variables and files.",
-	.example = "xtc-tail ship /var/lib/xtc-tail --to s3://traces/prod --budget 1G\n"
+	.example = "xtc-tail ship /var/spool/xtc-tail --to s3://traces/prod --budget 1G\n"
 		   "xtc-tail ship trace --to for-dial9 --layout flat --keep --once",
 	.options = options,
 	.run = run,

@@ -11,6 +11,7 @@
 struct slice_command {
 	struct reading reading;
 	struct slice slice;
+	struct trace_time from, to; /* as other commands take them */
 	const char *output;
 	bool relative;
 };
@@ -44,6 +45,11 @@ static bool to_file(void *file, const void *bytes, size_t size)
 	return fwrite(bytes, 1, size, file) == size;
 }
 
+static bool is_by_offset(const struct slice_command *command)
+{
+	return command->from.given || command->to.given;
+}
+
 static void explain_empty(const struct slice_command *command)
 {
 	enum {
@@ -51,17 +57,23 @@ static void explain_empty(const struct slice_command *command)
 	};
 	const struct trace_inputs *inputs = trace_inputs(command->reading.trace);
 
-	cli_error("nothing lies between --start and --end%s",
-		  command->slice.lacked_clock ? "; the trace has no wall clock, so give nanoseconds"
+	cli_error("nothing lies between %s%s",
+		  is_by_offset(command) ? "--from and --to" : "--start and --end",
+		  command->slice.lacked_clock ? "; the trace has no wall clock, so give numbers"
 					      : "");
 	for (size_t i = 0; i < inputs->processes.count && i < SHOWN; i++) {
 		const struct trace_process *process = inputs->processes.items[i];
-		cli_error("%s runs from %" PRIu64 " to %" PRIu64
-			  ", or with --relative from %" PRId64 " to %" PRId64,
-			  inputs->processes.count > 1 ? process->name : "the trace",
-			  process->first_ns, process->last_ns,
-			  trace_offset_ns(process, process->first_ns),
-			  trace_offset_ns(process, process->last_ns));
+		const char *name = inputs->processes.count > 1 ? process->name : "the trace";
+		if (is_by_offset(command))
+			cli_error("%s runs from %s to %s ms", name,
+				  text_offset(process, process->first_ns).s,
+				  text_offset(process, process->last_ns).s);
+		else
+			cli_error("%s runs from %" PRIu64 " to %" PRIu64
+				  ", or with --relative from %" PRId64 " to %" PRId64,
+				  name, process->first_ns, process->last_ns,
+				  trace_offset_ns(process, process->first_ns),
+				  trace_offset_ns(process, process->last_ns));
 	}
 }
 
@@ -129,11 +141,10 @@ static const char *conflict(const struct slice_command *command)
 		return "name the result with -o FILE";
 	if (output_is_stdout(command->output) && isatty(STDOUT_FILENO))
 		return "a slice is binary, so it does not go to a terminal";
-	if (command->reading.options.field.name)
-		return "a slice is chosen by time; 'xtc-tail events --field' finds the time";
 	if (slice->from.given && slice->to.given && slice->from.wall == slice->to.wall &&
 	    slice->from.ns > slice->to.ns)
-		return "--start is later than --end";
+		return is_by_offset(command) ? "--from is later than --to"
+					     : "--start is later than --end";
 	return NULL;
 }
 
@@ -143,6 +154,14 @@ static int run(int argc, char **argv)
 	struct cli_operands paths = cli_parse(&cmd_slice, argc, argv, &command);
 	struct output output;
 
+	if (is_by_offset(&command)) {
+		if (command.slice.from.given || command.slice.to.given)
+			return cli_usage_error(&cmd_slice,
+					       "give --from and --to, or --start and --end");
+		command.slice.from = command.from;
+		command.slice.to = command.to;
+		command.relative = true;
+	}
 	if (conflict(&command))
 		return cli_usage_error(&cmd_slice, "%s", conflict(&command));
 	reading_open(&command.reading, &cmd_slice, paths);
@@ -165,6 +184,9 @@ static const struct cli_option options[] = {
 	{"start", 0, "NS", parse_bound, AT(slice.from), "the first time to keep"},
 	{"end", 0, "NS", parse_bound, AT(slice.to), "the last time to keep"},
 	{"relative", .offset = AT(relative), .help = "count from the first scheduler event"},
+	{"from", 0, "TIME", cli_parse_time, AT(from),
+	 "in place of --start: milliseconds, as other commands print and take them"},
+	{"to", 0, "TIME", cli_parse_time, AT(to), "the same, in place of --end"},
 	{"output", 'o', "FILE", cli_parse_text, AT(output), "the result; gzip if it ends in .gz"},
 	{.group = reading_options, .offset = AT(reading)},
 	{0},
@@ -178,7 +200,8 @@ const struct cli_command cmd_slice = {
 		"Keeps the window's events, the whole of each poll that crosses an end, and the\n"
 		"symbols, metadata, clock syncs and task names that go with them. NS is\n"
 		"nanoseconds of the monotonic clock, a time with its unit, or RFC 3339.",
-	.example = "xtc-tail slice trace/ --relative --start 3800ms --end 3900ms -o stall.bin.gz",
+	.example = "xtc-tail slice trace/ --from 3800 --to 3900 -o stall.bin.gz\n"
+		   "xtc-tail slice trace/ --start 1305715072593 --end 1305815072593 -o stall.bin",
 	.options = options,
 	.run = run,
 };

@@ -202,17 +202,17 @@ static json_t *rows_json(const struct strand *rows, size_t count, bool stranded)
 				 JSON_MEMBERS({"stage", json_text(strand_stages[row->stage].name)},
 					      {"basis", json_text(basis_name(row->basis))}));
 		json_add(object,
-			 JSON_MEMBERS(
-				 {"age_ns", json_u64(row->age_ns)}, {"why", json_text(row->why)},
-				 {"location", json_text(row->location)},
-				 {"operation", json_text(*row->operation ? row->operation : NULL)},
-				 {"fd", row->fd < 0 ? json_null() : json_integer(row->fd)},
-				 {"result",
-				  row->has_result ? json_integer(row->result) : json_null()},
-				 {"loop_polling", answer_json(row->loop_polling)},
-				 {"unreaped", answer_json(row->unreaped)},
-				 {"process", json_text(row->process->name)},
-				 {"worker", json_worker(row->worker)}));
+			 JSON_MEMBERS({"age_ns", json_u64(row->age_ns)},
+				      {"why", json_text(row->why)},
+				      {"location", json_text(row->location)},
+				      {"op", json_text(*row->operation ? row->operation : NULL)},
+				      {"fd", row->fd < 0 ? json_null() : json_integer(row->fd)},
+				      {"result",
+				       row->has_result ? json_integer(row->result) : json_null()},
+				      {"loop_polling", answer_json(row->loop_polling)},
+				      {"unreaped", answer_json(row->unreaped)},
+				      {"process", json_text(row->process->name)},
+				      {"worker", json_worker(row->worker)}));
 		json_push(array, json_add_time(object, "since", row->process, row->since_ns));
 	}
 	return array;
@@ -271,10 +271,11 @@ static int run(int argc, char **argv)
 
 static const struct cli_option options[] = {
 	{"all", .offset = AT(all), .help = "list every task, not only the oldest"},
-	{"min-age", 0, "TIME", parse_age, AT(min_age_ns),
+	{"min-age", 0, "DURATION", parse_age, AT(min_age_ns),
 	 "how old a strand must be; by default 50ms if its\nloop has moved on, and otherwise 1s"},
-	{"fail-on", 0, "LEVEL", parse_fail_on, AT(fail_on),
-	 "exit 1 if there is a 'strand', or also if anything\nis 'undecided'"},
+	{"fail-on", 0, "WHAT", parse_fail_on, AT(fail_on),
+	 "exit 1 if there is a 'strand', or also if anything\nis 'undecided'",
+	 .choices = "strand undecided"},
 	{.group = reading_options, .offset = AT(reading)},
 	{0},
 };

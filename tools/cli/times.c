@@ -39,6 +39,18 @@ static bool parse_milliseconds(const char *text, int64_t *ns)
 	return !*at || strcmp(at, "ms") == 0;
 }
 
+static bool parse_offset(const char *text, int64_t *ns)
+{
+	uint64_t size_ns;
+
+	if (parse_milliseconds(text, ns))
+		return true;
+	if (!xt_parse_duration(text + (*text == '-' || *text == '+'), &size_ns))
+		return false;
+	*ns = *text == '-' ? -(int64_t)size_ns : (int64_t)size_ns;
+	return true;
+}
+
 static bool parse_rfc3339(const char *text, int64_t *ns)
 {
 	struct tm parts = {0};
@@ -67,10 +79,21 @@ const char *cli_parse_time(const char *text, void *out)
 	struct trace_time *time = out;
 
 	time->given = true;
-	time->wall = !parse_milliseconds(text, &time->ns);
+	time->wall = !parse_offset(text, &time->ns);
 	if (time->wall && !parse_rfc3339(text, &time->ns))
-		return "milliseconds, or a time with its zone such as 2026-06-15T22:52:25.5Z";
+		return "milliseconds, a time with its unit such as 1.5s, or one with its zone such "
+		       "as 2026-06-15T22:52:25.5Z";
 	return NULL;
+}
+
+const char *cli_parse_length(const char *text, void *out)
+{
+	struct trace_time *time = out;
+
+	time->given = true;
+	return parse_offset(text, &time->ns) && time->ns >= 0
+		       ? NULL
+		       : "milliseconds, or a time with its unit such as 500us";
 }
 
 const char *cli_parse_moment(const char *text, void *out)

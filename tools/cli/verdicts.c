@@ -156,16 +156,14 @@ int report_off_the_trace(const struct reading *reading, bool lacked_clock)
 
 json_t *json_split(const struct split *split)
 {
-	unsigned permille[SPLIT_COUNT];
-
 	if (!split_total(split))
 		return json_null();
 	json_t *parts = json_object();
-	split_permille(split, permille);
-	for (enum split_part part = 0; part < SPLIT_COUNT; part++)
-		json_put(parts, split_key(part),
-			 JSON_OBJECT({"ns", json_u64(split->ns[part])},
-				     {"percent", json_number(permille[part] / 10.0)}));
+	for (enum split_part part = 0; part < SPLIT_COUNT; part++) {
+		char key[32];
+		snprintf(key, sizeof(key), "%s_ns", split_key(part));
+		json_put(parts, key, json_u64(split->ns[part]));
+	}
 	return parts;
 }
 

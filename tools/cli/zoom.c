@@ -1,5 +1,6 @@
 #include "analysis/zoom.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "analysis/say.h"
@@ -218,6 +219,16 @@ static void print_text(const struct options *options, const struct zoom *zoom)
 	putchar('\n');
 }
 
+/* In lower case, as every word that JSON and CSV choose from a list is. */
+static json_t *word_json(const char *word)
+{
+	char lower[16] = "";
+
+	for (size_t i = 0; word[i] && i + 1 < sizeof(lower); i++)
+		lower[i] = (char)tolower((unsigned char)word[i]);
+	return json_text(lower);
+}
+
 static json_t *poll_json(const struct zoom_view *view, const struct zoom_poll *row)
 {
 	const struct past_poll *poll = &row->poll;
@@ -227,12 +238,12 @@ static json_t *poll_json(const struct zoom_view *view, const struct zoom_poll *r
 	return json_add(
 		result,
 		JSON_MEMBERS({"duration_ns", json_u64(interval_ns(poll->at))},
-			     {"finished", json_boolean(poll->state == TRACE_POLL_FINISHED)},
+			     {"state", json_text(poll_state_name(poll->state))},
 			     {"queued_ns", poll->readiness ? json_u64(interval_ns(poll_wait(poll)))
 							   : json_null()},
 			     {"worker", json_u64(row->worker)}, {"task", json_u64(poll->task)},
 			     {"location", json_text(poll->location)},
-			     {"cpu", json_text(verdict ? cpu_mark(verdict) : NULL)},
+			     {"cpu", verdict ? word_json(cpu_mark(verdict)) : json_null()},
 			     {"cause", json_text(verdict ? cause_name(verdict->cause) : NULL)}));
 }
 
@@ -240,8 +251,9 @@ static json_t *thread_json(const struct zoom_view *view, const struct zoom_threa
 {
 	return JSON_OBJECT(
 		{"tid", json_u64(row->tid)}, {"name", json_text(row->name)},
-		{"worker", json_worker(row->worker)}, {"state", json_text(thread_state(view, row))},
-		{"on_cpu", json_u64(row->on_cpu)}, {"off_cpu", json_u64(row->off_cpu)},
+		{"worker", json_worker(row->worker)}, {"state", word_json(thread_state(view, row))},
+		{"on_cpu_samples", json_u64(row->on_cpu)},
+		{"off_cpu_samples", json_u64(row->off_cpu)},
 		{"estimated_cpu_ns", json_u64(row->cpu_ns)},
 		{"mean_gap_ns", row->mean_gap_ns ? json_u64(row->mean_gap_ns) : json_null()},
 		{"max_gap_ns", row->mean_gap_ns ? json_u64(row->longest_gap_ns) : json_null()},
@@ -321,10 +333,8 @@ static int run(int argc, char **argv)
 	const char *wrong = take_window(&zoom, &operands);
 	int status = CLI_ERROR;
 
-	if (wrong || options.reading.options.field.name)
-		return cli_usage_error(&cmd_zoom, "%s",
-				       wrong ? wrong
-					     : "zoom takes a time; give --field to explain");
+	if (wrong)
+		return cli_usage_error(&cmd_zoom, "%s", wrong);
 	reading_open(&options.reading, &cmd_zoom, operands);
 	zoom_observe(&zoom, options.reading.trace);
 	if (reading_run(&options.reading)) {
