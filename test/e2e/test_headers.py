@@ -15,9 +15,9 @@ PROGRAM = r"""
 #include <string.h>
 /* As a std::string that a function returns: its text is gone once it is destroyed. */
 struct temporary {
-	char *text;
-	explicit temporary(char *room) : text(strcpy(room, "whole")) {}
-	~temporary() { strcpy(text, "freed"); }
+    char *text;
+    explicit temporary(char *room) : text(strcpy(room, "whole")) {}
+    ~temporary() { strcpy(text, "freed"); }
 };
 static char room[8];
 #define TEXT temporary(room).text
@@ -30,27 +30,27 @@ static uint64_t mask = UINT64_MAX;
 
 static unsigned next(void)
 {
-	return ++calls;
+    return ++calls;
 }
 
 static void hooks(void)
 {
-	xtc_tail_span_t span = xtc_tail_span_begin_with("Span", xtc_tail_str("text", TEXT));
-	xtc_tail_event("Bare");
-	xtc_tail_event("Full", xtc_tail_u64("n", next()), xtc_tail_str("text", TEXT),
-		       xtc_tail_bool("flag", mask & UINT64_C(0x10000000000)));
-	xtc_tail_app(next(), next());
-	xtc_tail_span_end(&span);
+    xtc_tail_span_t span = xtc_tail_span_begin_with("Span", xtc_tail_str("text", TEXT));
+    xtc_tail_event("Bare");
+    xtc_tail_event("Full", xtc_tail_u64("n", next()), xtc_tail_str("text", TEXT),
+               xtc_tail_bool("flag", mask & UINT64_C(0x10000000000)));
+    xtc_tail_app(next(), next());
+    xtc_tail_span_end(&span);
 }
 
 int main(int argc, char **argv)
 {
-	hooks();
-	if (calls != 0)
-		return 3;
-	xtc_tail_enable(XTC_TAIL_APP);
-	hooks();
-	return calls != 3 ? 4 : xtc_tail_spill_dial9(argv[argc - 1]);
+    hooks();
+    if (calls != 0)
+        return 3;
+    xtc_tail_enable(XTC_TAIL_APP);
+    hooks();
+    return calls != 3 ? 4 : xtc_tail_spill_dial9(argv[argc - 1]);
 }
 """
 
