@@ -52,18 +52,6 @@ static void put_clock_sync(struct xt_encoder *e)
 	e->out.at = d9_raw_varint(xt_begin(e, XT_CLOCK_SYNC, e->now_ns), e->now_ns + offset_ns);
 }
 
-static void put_ring(struct xt_encoder *e, const struct xt_ring_view *ring,
-		     struct xt_chunk *scratch)
-{
-	const struct xt_segment_request *request = e->request;
-
-	if (request->hold_ring)
-		request->hold_ring(request->holder, ring, true);
-	xt_encode_ring(e, ring, scratch);
-	if (request->hold_ring)
-		request->hold_ring(request->holder, ring, false);
-}
-
 static bool encode(struct workspace *space, struct xt_chunk *scratch, size_t scratch_chunks)
 {
 	struct xt_encoder *e = &space->encoder;
@@ -80,8 +68,10 @@ static bool encode(struct workspace *space, struct xt_chunk *scratch, size_t scr
 	xt_encode_metrics(e);
 	xt_encode_in_flight(e, &space->listing);
 	for (e->ring = 0; e->ring < e->rings && !e->out.failed; e->ring++)
-		if (xt_view_ring(e->view, e->ring, &ring) && ring.count <= scratch_chunks)
-			put_ring(e, &ring, scratch);
+		if (xt_view_ring(e->view, e->ring, &ring) && ring.count <= scratch_chunks) {
+			ring.source = request->chunks;
+			xt_encode_ring(e, &ring, scratch);
+		}
 	xt_encode_symbols(e);
 	xt_encode_completeness(e);
 	return d9_out_flush(&e->out) && (!request->seal || request->seal(request->user));

@@ -36,9 +36,7 @@ struct xt_segment_request {
 	const char *proc_dir;
 	/* Of another process's metrics, if the caller takes them. NULL: read them now. */
 	const struct xt_sheet *readings;
-	/* Optional, for a view that holds only each ring's newest chunk: called around its turn. */
-	void (*hold_ring)(const void *holder, const struct xt_ring_view *ring, bool held);
-	const void *holder;
+	struct xt_chunk_source chunks; /* optional */
 
 	d9_sink sink;
 	/* Optional, after the last byte. */

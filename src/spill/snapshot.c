@@ -98,6 +98,12 @@ static bool copy_chunk(struct xt_chunk *copy, const struct xt_ring_view *ring, u
 	const _Atomic uint64_t *from = (const _Atomic uint64_t *)chunk;
 	uint64_t *to = (uint64_t *)copy;
 
+	if (ring->source.read) {
+		bool read = ring->source.read(ring->source.user, chunk, copy);
+
+		xt_store(copy->fill, xt_min((uint32_t)xt_load(copy->fill), most_words));
+		return read && xt_load(copy->number) == number + 1;
+	}
 	if (xt_acquire(chunk->number) != number + 1)
 		return false;
 	uint64_t words = xt_min((uint32_t)xt_acquire(chunk->fill), most_words);

@@ -14,10 +14,17 @@ struct xt_mark {
 	uint64_t ns;  /* up to when the ring was seen */
 };
 
+/* Reads a whole chunk of a view that holds only each ring's newest, from where the arena rests. */
+struct xt_chunk_source {
+	bool (*read)(const void *user, const struct xt_chunk *chunk, struct xt_chunk *into);
+	const void *user;
+};
+
 struct xt_ring_view {
 	const struct xt_ring *ring;
 	const struct xt_chunk *chunks;
 	uint32_t count;
+	struct xt_chunk_source source; /* optional; a replay then copies from it */
 };
 
 uint32_t xt_view_rings(const struct xt_view *view);

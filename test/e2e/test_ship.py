@@ -276,13 +276,14 @@ def killed_arena(shm, ring, polls, threads):
     return next(shm.glob("*.arena"))
 
 
-def test_a_salvage_gives_its_memory_back(tmp_path, spool, out):
+def test_a_salvage_holds_a_ring_once_and_gives_its_memory_back(tmp_path, spool, out):
     arena = killed_arena(tmp_path, "16M", 250_000, 0)
     with Shipper(spool, "--to", out, "--no-symbolize") as shipper:
         before = memory_kib(shipper, "VmRSS")
         arena.rename(spool / arena.name)
         wait_for(lambda: list(out.rglob("*.bin.gz")))
         assert memory_kib(shipper, "VmRSS") - before < 8 << 10
+        assert memory_kib(shipper, "VmHWM") - before < 24 << 10
 
 
 def test_a_salvage_holds_one_ring_at_a_time_and_loses_nothing_by_it(tmp_path, spool, out):

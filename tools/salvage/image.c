@@ -123,14 +123,9 @@ static void drop_ring(const struct xt_ring_view *ring)
 	errno = error;
 }
 
-static void hold_ring(const void *image, const struct xt_ring_view *ring, bool held)
+static bool read_chunk(const void *image, const struct xt_chunk *chunk, struct xt_chunk *into)
 {
-	struct xt_mark end;
-
-	if (!held)
-		drop_ring(ring);
-	else if (xt_ring_end(ring, &end))
-		fetch_ring(image, ring);
+	return peek(image, chunk, into, sizeof(*into));
 }
 
 static void fetch_rings(struct image *image)
@@ -281,8 +276,7 @@ struct xt_segment_request image_request(const struct image *image, const char *r
 		.wall_offset_ns = image->wall_offset_ns,
 		.file_ns = image->until_ns,
 		.proc_dir = *image->source.proc_dir ? image->source.proc_dir : NULL,
-		.hold_ring = image->source.at_rest ? hold_ring : NULL,
-		.holder = image,
+		.chunks = {image->source.at_rest ? read_chunk : NULL, image},
 	};
 }
 
