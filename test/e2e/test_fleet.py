@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,7 @@ def test_1000_segments_from_50_writers_outlive_kills_of_store_and_shipper(tmp_pa
 
 
 def test_odd_names_are_signed_listed_and_selected(tmp_path, minio):
-    odd = ["a b+c", "pay/ments=1%", "é&<x>", "a\r\nX-Evil: 1", "x" * 255]
+    odd = ["a b+c", "pay/ments=1%", "a  b", "é&<x>", "a\r\nX-Evil: 1", "x" * 255]
     for number, name in enumerate(odd):
         segment(service=name, host=name, boot_id=str(number)).save(tmp_path / f"{number}.d9")
     originals, url = contents(tmp_path), "s3://traces/odd one+é"
@@ -174,7 +175,8 @@ def three(tmp_path, mock):
 
 
 def test_passing_faults_do_not_change_the_answer(mock, three):
-    mock.plan(503, None, "cut", None, "reset", None, None, 500)
+    late = 200, b"<Error><Code>SlowDown</Code></Error>"
+    mock.plan(503, late, None, "cut", None, "reset", None, None, 500)
     assert xtc_tail_json("analyze", "s3://b/p", "s3://b", env=mock.env) == three
 
 
@@ -191,6 +193,23 @@ def test_a_store_that_fails_midway_gives_no_answer(mock, three, good_requests):
     mock.plan(*[None] * good_requests, *[403] * 20)
     done = xtc_tail("analyze", "s3://b/p", env=mock.env, status=2)
     assert "HTTP 403" in done.stderr and done.stdout == ""
+
+
+def test_a_long_read_takes_up_new_credentials(tmp_path_factory, mock, three):
+    file = tmp_path_factory.mktemp("home") / "credentials"
+    file.write_text("[default]\naws_access_key_id=old\naws_secret_access_key=s\n")
+
+    def expire_after_the_listing(request):
+        if "list-type" in request["query"]:
+            file.write_text(file.read_text().replace("old", "new"))
+            time.sleep(1.05)
+        elif "=old/" in request["headers"]["Authorization"]:
+            return 400, b"<Error><Code>ExpiredToken</Code></Error>"
+
+    mock.fault = expire_after_the_listing
+    env = mock.env | {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "",
+                      "AWS_SHARED_CREDENTIALS_FILE": file}
+    assert xtc_tail_json("analyze", "s3://b/p", env=env) == three
 
 
 def test_an_object_that_is_gone_or_damaged_is_a_warning(mock, three):

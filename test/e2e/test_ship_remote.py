@@ -2,7 +2,9 @@
 
 import base64
 import collections
+import hashlib
 import os
+import random
 import shutil
 import signal
 import ssl
@@ -11,7 +13,7 @@ import threading
 
 import pytest
 
-from harness import clean_env, run, xtc_tail
+from harness import XTC_TAIL, clean_env, run, xtc_tail
 from stores import (KEY_ID, SECRET, SPILLER, Mock, Shipper, contents, segment, spill, wait_for)
 
 
@@ -63,7 +65,9 @@ def test_the_pauses_grow_and_new_files_do_not_shorten_them(spool, mock):
 
 
 @pytest.mark.parametrize("answer, message", [
-    (403, "HTTP 403"),
+    (401, "HTTP 401"),
+    ((400, b"<Error><Code>ExpiredToken</Code></Error>"), "ExpiredToken"),
+    ((403, b"<Error><Code>RequestTimeTooSkewed</Code></Error>"), "RequestTimeTooSkewed"),
     ((301, b"", [("Location", "/elsewhere"), ("x-amz-bucket-region", "eu-west-1")]),
      "set AWS_REGION=eu-west-1"),
     ((404, b"<Error><Code>NoSuchBucket</Code></Error>"), "NoSuchBucket"),
@@ -77,6 +81,39 @@ def test_a_refusal_is_named_and_is_no_acknowledgement(spool, mock, answer, messa
     done = ship(spool, mock, status=2)
     assert message in done.stderr and "2 not delivered" in done.stdout
     assert contents(spool) == originals and len(mock.requests) == 1
+
+
+@pytest.mark.parametrize("s3", [True, False])
+def test_once_tries_every_other_segment_after_one_is_denied(spool, mock, s3):
+    aged(spool, a="period", b="period", c="period", d="period")
+    mock.fault = lambda request: request["key"][len("/b/")] in "ac" and (
+        403, b"<Error><Code>AccessDenied</Code></Error>")
+    done = ship(spool, mock, "--layout", "flat", to="s3://b" if s3 else mock.url + "/b", status=2)
+    assert sorted(os.listdir(spool)) == ["a.d9", "c.d9"] and len(mock.requests) == 4
+    assert done.stderr.count("HTTP 403") == 1 and "2 not delivered" in done.stdout
+
+
+@pytest.mark.parametrize("status, code", [
+    (200, "InternalError"), (400, "BadDigest"), (400, "KMS.ThrottlingException")])
+def test_a_passing_error_is_tried_again_whatever_its_status(spool, mock, status, code):
+    originals = spill(spool)
+    mock.plan((status, f"<Error><Code>{code}</Code></Error>".encode(), [("ETag", '"0"')]))
+    assert code in ship(spool, mock).stderr
+    assert mock.segments() == originals
+
+
+def test_an_upload_has_the_md5_that_object_lock_demands(spool, mock):
+    spill(spool)
+    ship(spool, mock)
+    [request], [body] = mock.requests, mock.objects.values()
+    assert base64.b64decode(request["headers"]["Content-MD5"]) == hashlib.md5(body).digest()
+
+
+def test_only_a_large_upload_asks_first(spool, mock):
+    os.utime(segment().save(spool / "a.d9"), (0, 0))
+    segment(boot_id="two").string(0, random.Random(1).randbytes(1 << 20)).save(spool / "b.d9")
+    ship(spool, mock)
+    assert [request["headers"]["Expect"] for request in mock.requests] == [None, "100-continue"]
 
 
 def test_a_segment_too_large_for_the_store_is_set_aside(spool, mock):
@@ -173,6 +210,17 @@ def test_the_budget_counts_earlier_runs_files_and_takes_incidents_last(spool, mo
         assert ("dropped" in done.stderr) == (room < 5)
 
 
+def test_the_budget_takes_arenas_that_were_set_aside_by_the_room_they_use(tmp_path, spool, mock):
+    places = spool, tmp_path
+    for place in places:
+        with (place / "xtc-tail-1-1.arena").open("wb") as arena:
+            arena.write(random.Random(1).randbytes(64 << 10))
+            arena.truncate(256 << 20)
+    for budget, left in ("1M", 2), ("100K", 1), ("10K", 0):
+        ship(spool, mock, "--shm", tmp_path, "--budget", budget)
+        assert sum((place / "xtc-tail-1-1.arena.corrupt").exists() for place in places) == left
+
+
 def test_the_budget_holds_through_an_outage_with_writers_restarting(spool, mock):
     mock.fault = lambda _: 503
     with Shipper(spool, "--to", mock.url, "--budget", "40K") as shipper:
@@ -255,14 +303,40 @@ def test_a_bad_headers_file_is_named(tmp_path, spool, mock, text, message):
     assert message in log and "hunter2" not in log
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_https_checks_the_certificate(tmp_path, spool):
-    certificate, key = tmp_path / "certificate", tmp_path / "key"
+def make_tls(certificate):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key = certificate.with_suffix(".key")
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-        "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out",
-        certificate)
+        "-subj", f"/CN={certificate.name}", "-addext", "subjectAltName=IP:127.0.0.1",
+        "-keyout", key, "-out", certificate)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    return tls
+
+
+def test_a_bundle_replaces_the_systems_certificates(tmp_path, spool):
+    system, other = tmp_path / "system", tmp_path / "other"
+    system.mkdir()
+    make_tls(other)
+    tls = make_tls(system / "ca-certificates.crt")
+    run("openssl", "rehash", system)
+    private = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c",
+               'mount --bind "$0" /etc/ssl/certs && exec "$@"', system]
+    if not shutil.which("unshare") or run(*private, "true", status=None).returncode:
+        pytest.skip("needs mount namespaces")
+    spill(spool)
+    with Mock(tls) as mock:
+        argv = [*private, XTC_TAIL, "ship", spool, "--to", mock.url, "--once"]
+        if run(*argv, "--keep", status=None).returncode:
+            pytest.skip("libcurl does not look in /etc/ssl/certs")
+        spill(spool)
+        assert "certificate" in run(*argv, "--ca-bundle", other, status=2).stderr
+
+
+def test_https_checks_the_certificate(tmp_path, spool):
+    certificate = tmp_path / "certificate"
+    tls = make_tls(certificate)
     spill(spool)
     with Mock(tls) as mock:
         assert "certificate" in ship(spool, mock, to=mock.url, status=2).stderr

@@ -6,6 +6,7 @@
 
 #include "../../tools/store/key.h"
 #include "../../tools/store/s3.h"
+#include "../../tools/store/sigv4.h"
 #include "unit.h"
 
 #define KEYS "aws_access_key_id = ID\naws_secret_access_key = a/b+c=#d\n"
@@ -138,6 +139,9 @@ static const struct {
 	{"s3://traces", "", "https://traces.s3.us-east-1.amazonaws.com", ""},
 	{"s3://a.b/x/y/", "eu-west-1", "https://s3.eu-west-1.amazonaws.com/a.b", "x/y"},
 	{"S3://traces//x", "cn-north-1", "https://traces.s3.cn-north-1.amazonaws.com.cn", "x"},
+	{"s3://t", "eusc-de-east-1", "https://t.s3.eusc-de-east-1.amazonaws.eu", ""},
+	{"s3://t", "us-gov-west-1", "https://t.s3.us-gov-west-1.amazonaws.com", ""},
+	{"s3://t", "us-isob-east-1", "https://t.s3.us-isob-east-1.sc2s.sgov.gov", ""},
 };
 
 START_TEST(the_default_address_follows_bucket_and_region)
@@ -147,6 +151,27 @@ START_TEST(the_default_address_follows_bucket_and_region)
 	ck_assert(s3_open(&s3, addresses[_i].url, &failure));
 	ck_assert_str_eq(s3.base_url, addresses[_i].base_url);
 	ck_assert_str_eq(s3.path, addresses[_i].path);
+}
+END_TEST
+
+/* The example of a GET in S3's reference, which names no port and has no stray spaces. */
+START_TEST(the_signature_is_the_one_that_aws_documents)
+{
+	struct aws aws = {"AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+			  "us-east-1"};
+	struct sigv4_request request = {
+		"GET", "https://examplebucket.s3.amazonaws.com:443/test.txt",
+		"Range:  bytes=0-9 \nEmpty: \n",
+		"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855", 1369353600};
+	char *headers = sigv4_sign(&request, &aws);
+
+	ck_assert_str_eq(
+		strstr(headers, "Authorization: "),
+		"Authorization: AWS4-HMAC-SHA256 "
+		"Credential=AKIAIOSFODNN7EXAMPLE/20130524/us-east-1/s3/aws4_request, "
+		"SignedHeaders=host;range;x-amz-content-sha256;x-amz-date, "
+		"Signature=f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41\n");
+	free(headers);
 }
 END_TEST
 
@@ -226,6 +251,10 @@ void unit_add_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_mistake_is_named_without_its_secret, 0, COUNT(mistakes));
 	tcase_add_loop_test(tests, the_default_address_follows_bucket_and_region, 0,
 			    COUNT(addresses));
+	struct http *http = http_open(&(struct http_options){0}, &failure);
+	if (http) /* else the build has no digests */
+		tcase_add_test(tests, the_signature_is_the_one_that_aws_documents);
+	http_close(http);
 	tcase_add_test(tests, a_password_is_never_taken_for_a_host);
 	tcase_add_test(tests, a_leap_passes_no_key_that_matches);
 }

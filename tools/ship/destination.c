@@ -120,7 +120,7 @@ void destination_close(struct destination *destination)
 }
 
 /* Secrets are rotated. If their file is being rewritten just now, the old ones will do. */
-static void refresh(struct destination *destination)
+static void refresh_headers(struct destination *destination)
 {
 	uint64_t now_ns = xt_clock_ns(CLOCK_MONOTONIC);
 	struct failure ignored;
@@ -128,10 +128,7 @@ static void refresh(struct destination *destination)
 	if (now_ns - destination->refreshed_ns < REFRESH_NS)
 		return;
 	destination->refreshed_ns = now_ns;
-	if (destination->kind == DESTINATION_S3)
-		s3_refresh(&destination->s3, &ignored);
-	else
-		read_headers(destination, &ignored);
+	read_headers(destination, &ignored);
 }
 
 static bool put_http(const struct destination *destination, const char *key, int fd, uint64_t bytes,
@@ -214,7 +211,8 @@ static bool upload(struct destination *destination, const char *key, const struc
 	if (fd < 0)
 		return false;
 	*bytes = (uint64_t)lseek(fd, 0, SEEK_CUR);
-	refresh(destination);
+	if (destination->kind == DESTINATION_HTTP)
+		refresh_headers(destination);
 	bool stored = destination->kind == DESTINATION_S3
 			      ? put_s3(&destination->s3, key, &parcel->key, fd, *bytes, failure)
 			      : put_http(destination, key, fd, *bytes, failure);

@@ -34,6 +34,7 @@ struct loop {
 	uint64_t retry_ns;  /* 0 unless it is backing off */
 	uint64_t scan_ns;   /* what the last listing took */
 	bool later, sliced; /* what the last pass left */
+	struct map denials; /* those that have been logged, by their text */
 };
 
 static uint64_t now(void)
@@ -84,7 +85,7 @@ static bool look(struct loop *loop)
 			arenas_salvage(&shipper->arenas, shipper->options.shm, shipper->spool.fd);
 		/* A salvage that failed is work that every listing repeats. */
 		started_ns = shipper->arenas.failed ? started_ns : now();
-		found = spool_scan(&shipper->spool);
+		found = spool_scan(&shipper->spool, shipper->options.shm);
 		loop->scan_ns = now() - started_ns;
 	}
 	if (!found && !loop->missing)
@@ -135,14 +136,32 @@ static bool recover(struct loop *loop)
 	return loop->sliced;
 }
 
-/* Returns false after a failure. */
+/* With no later pass to come, a refusal that may be this key's alone must not hold up the rest. */
+static bool passes_over(struct loop *loop, struct spool_file *file)
+{
+	const struct shipper *shipper = loop->shipper;
+	const char *why = shipper->failure.text;
+
+	file->denied = shipper->options.once && shipper->failure.kind == FAILURE_DENIED;
+	if (!file->denied)
+		return false;
+
+	bool *logged = MAP_GET(&loop->denials, hash_bytes(0, why, strlen(why)), bool);
+	if (!*logged)
+		cli_error("cannot deliver %s to %s: %s", file->name, shipper->destination.name,
+			  why);
+	*logged = true;
+	return true;
+}
+
+/* Returns false after a failure that calls for a pause. */
 static bool deliver_waiting(struct loop *loop)
 {
 	struct shipper *shipper = loop->shipper;
 	uint64_t started_ns = now();
 
 	VEC_FOR (file, shipper->spool.files) {
-		if (!waits(file))
+		if (!waits(file) || file->denied)
 			continue;
 		loop->sliced = !shipper->options.once &&
 			       (stop_requested() || now() - started_ns > SLICE_NS);
@@ -152,7 +171,7 @@ static bool deliver_waiting(struct loop *loop)
 		enum delivery result = shipper_deliver(shipper, file);
 		file->elsewhere = result == DELIVERY_ELSEWHERE;
 		loop->later |= result == DELIVERY_LATER || file->elsewhere;
-		if (result == DELIVERY_FAILED) {
+		if (result == DELIVERY_FAILED && !passes_over(loop, file)) {
 			file->failed_ns = now();
 			file->failures++;
 			back_off(loop);
@@ -244,7 +263,8 @@ static void run_until_stopped(struct loop *loop)
 	loop->failures = 0;
 	drain(loop);
 	/* Running out of time is no reason to drop anything; the store's failing is. */
-	if (!loop->missing && loop->failures > (shipper->failure.kind == FAILURE_STOPPED))
+	if (!loop->missing &&
+	    (loop->denials.count || loop->failures > (shipper->failure.kind == FAILURE_STOPPED)))
 		keep_to_budget(shipper);
 }
 
@@ -260,5 +280,6 @@ size_t shipper_run(struct shipper *shipper)
 	}
 	if (loop.inotify_fd >= 0)
 		close(loop.inotify_fd);
+	map_free(&loop.denials);
 	return count_waiting(&shipper->spool) + shipper->arenas.failed + loop.missing;
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "../salvage/salvage.h"
 #include "../store/str.h"
 #include "parcel.h"
 #include "record/sys.h"
@@ -101,11 +102,17 @@ static void meet(const struct spool *spool, struct spool_file *file)
 	}
 }
 
+static bool is_arena_set_aside(const char *name)
+{
+	return str_starts(name, "xtc-tail-") && str_ends(name, SALVAGE_SUFFIX SPOOL_CORRUPT);
+}
+
 /* `known` leads from a version to the file as the last scan left it. */
 static void take_entry(struct spool *spool, const char *name, const struct map *known)
 {
 	bool hidden = name[0] == '.', waits = !hidden && str_ends(name, SPOOL_SEGMENT);
-	bool aside = str_ends(name, SPOOL_SEGMENT SPOOL_CORRUPT) ||
+	bool arena = is_arena_set_aside(basename(name));
+	bool aside = arena || str_ends(name, SPOOL_SEGMENT SPOOL_CORRUPT) ||
 		     str_ends(name, SPOOL_SEGMENT SPOOL_REFUSED);
 	bool part = str_starts(name, ".xtc-tail-") && str_ends(name, ".part");
 	struct stat status;
@@ -118,7 +125,8 @@ static void take_entry(struct spool *spool, const char *name, const struct map *
 		return;
 	struct spool_file file = {
 		str_format("%s", name),
-		(uint64_t)status.st_size,
+		(uint64_t)(arena ? status.st_blocks * S_BLKSIZE
+				 : status.st_size), /* it is mostly holes */
 		(uint64_t)status.st_mtim.tv_sec * 1000000000U + (uint64_t)status.st_mtim.tv_nsec,
 		waits ? SPOOL_WAITING : SPOOL_ASIDE,
 	};
@@ -132,6 +140,25 @@ static void take_entry(struct spool *spool, const char *name, const struct map *
 	}
 	*VEC_PUSH(spool->files) = file;
 	spool->bytes += file.bytes;
+}
+
+static void take_shm(struct spool *spool, const char *shm, const struct map *known)
+{
+	char *path = realpath(shm, NULL);
+	DIR *dir = path ? opendir(path) : NULL;
+	struct stat ours, theirs;
+	bool apart = dir && fstat(spool->fd, &ours) == 0 && fstat(dirfd(dir), &theirs) == 0 &&
+		     (ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino);
+
+	for (const struct dirent *entry; apart && (entry = readdir(dir));)
+		if (is_arena_set_aside(entry->d_name)) {
+			char *name = str_format("%s/%s", path, entry->d_name);
+			take_entry(spool, name, known);
+			free(name);
+		}
+	if (dir)
+		closedir(dir);
+	free(path);
 }
 
 static int by_age(const struct spool_file *a, const struct spool_file *b)
@@ -150,7 +177,7 @@ static int delivery_order(const void *left, const void *right)
 	return a->incident != b->incident ? ORDER(b->incident, a->incident) : by_age(a, b);
 }
 
-bool spool_scan(struct spool *spool)
+bool spool_scan(struct spool *spool, const char *shm)
 {
 	int fd = openat(spool->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
@@ -168,6 +195,8 @@ bool spool_scan(struct spool *spool)
 	for (const struct dirent *entry; (entry = readdir(dir));)
 		take_entry(spool, entry->d_name, &known);
 	closedir(dir);
+	if (shm)
+		take_shm(spool, shm, &known);
 	map_free(&known);
 	forget_files(&last);
 	VEC_SORT(spool->files, delivery_order);

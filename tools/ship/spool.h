@@ -4,7 +4,7 @@
  *
  *	NAME.d9                   waits. Whoever is delivering or dropping it holds a flock on it
  *	.NAME.d9.XXXXXXXX.shipped with --keep: it reached the destination that the digits stand for
- *	NAME.d9.corrupt           set aside, as is NAME.d9.refused
+ *	NAME.d9.corrupt           set aside, as are NAME.d9.refused and NAME.arena.corrupt
  */
 #ifndef XT_SHIP_SPOOL_H
 #define XT_SHIP_SPOOL_H
@@ -32,6 +32,7 @@ struct spool_file {
 	bool incident;
 	bool gone, elsewhere; /* it has left; another shipper had it at the last try */
 	unsigned failures;
+	bool denied;                 /* with --once, it is not tried again */
 	bool reported;               /* its trouble has been logged */
 	uint64_t failed_ns, seen_ns; /* when a delivery last failed; when it was first listed */
 };
@@ -50,8 +51,11 @@ bool spool_open(struct spool *spool);
 void spool_let_go(struct spool *spool);
 void spool_close(struct spool *spool);
 
-/* Lists it in the order of delivery. A file that has not changed keeps what was known of it. */
-bool spool_scan(struct spool *spool);
+/*
+ * Lists it in the order of delivery. A file that has not changed keeps what was known of it. Arena
+ * files that were set aside in `shm`, which may be NULL, count too, and are named by whole paths.
+ */
+bool spool_scan(struct spool *spool, const char *shm);
 
 /* Returns the locked file; or -1 with errno, EWOULDBLOCK if another has it and ENOENT if it left.
  */

@@ -45,7 +45,19 @@ bool xml_read(int fd, xml_element_fn *element, void *self)
 	abort();
 }
 
-struct digest digest_of(int fd, uint64_t bytes)
+struct digest digest_of_text(const char *text)
+{
+	(void)text;
+	abort();
+}
+
+struct digest digest_keyed(const void *key, size_t key_bytes, const char *text)
+{
+	(void)key, (void)key_bytes, (void)text;
+	abort();
+}
+
+struct body_digests digest_body(int fd, uint64_t bytes)
 {
 	(void)fd, (void)bytes;
 	abort();

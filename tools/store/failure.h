@@ -7,6 +7,7 @@
 enum failure_kind {
 	FAILURE_PASSING, /* the same request may work in a moment */
 	FAILURE_SETUP,   /* nothing will work until someone mends a setting */
+	FAILURE_DENIED,  /* the same, but other keys may be allowed, as by a policy on prefixes */
 	FAILURE_OBJECT,  /* only this object is at fault: it is too large, or gone */
 	FAILURE_STOPPED, /* the caller asked */
 };

@@ -19,7 +19,8 @@
 #define DEFAULT_TIMEOUT_NS 30000000000ULL
 #define POLL_MS 100
 #define MAX_ERROR_BYTES (64U << 10)
-#define OLDEST_CURL 0x075700 /* before 7.87, SigV4 ignored x-amz-content-sha256 */
+#define ASK_FIRST_BYTES (1U << 20)
+#define CURL_WITHOUT_SIGPIPE 0x075700 /* before 7.87, OpenSSL writes to the socket itself */
 
 #define CURL_CALLS(X)                                                                              \
 	X(easy_cleanup)                                                                            \
@@ -57,7 +58,7 @@ struct http_transfer {
 	struct http_reply reply;
 	int put_fd, local_error;
 	uint64_t put_offset, body_bytes, max_body_bytes;
-	bool moved, enough, done, unsignable;
+	bool moved, enough, done;
 	CURLcode result;
 	char error[CURL_ERROR_SIZE];
 };
@@ -167,25 +168,20 @@ static void add_headers(struct http_transfer *transfer, const char *lines)
 
 #define SET(option, value) curl.easy_setopt(transfer->easy, CURLOPT_##option, value)
 
-static void sign(struct http_transfer *transfer, const struct http_request *request)
-{
-	char *scope = str_format("aws:amz:%s:s3", request->region);
-
-	transfer->unsignable = curl.version_info(CURLVERSION_NOW)->version_num < OLDEST_CURL ||
-			       SET(AWS_SIGV4, scope) != CURLE_OK;
-	SET(USERNAME, request->key_id);
-	SET(PASSWORD, request->secret);
-	free(scope);
-}
-
 static void configure(struct http_transfer *transfer, const struct http_request *request)
 {
 	add_headers(transfer, request->headers);
+	/* A server that refuses a large body may hang up on it before we have read why. */
+	if (request->put_bytes)
+		add_headers(transfer, request->put_bytes < ASK_FIRST_BYTES
+					      ? "Expect:\n"
+					      : "Expect: 100-continue\n");
 	SET(URL, request->url);
 	SET(PATH_AS_IS, 1L);
 	SET(HTTPHEADER, transfer->headers);
 	SET(USERAGENT, "xtc-tail/" XT_VERSION);
-	SET(NOSIGNAL, 1L);
+	SET(NOSIGNAL,
+	    (long)(curl.version_info(CURLVERSION_NOW)->version_num >= CURL_WITHOUT_SIGPIPE));
 	SET(PRIVATE, transfer);
 	SET(ERRORBUFFER, transfer->error);
 	SET(BUFFERSIZE, 256L << 10);
@@ -193,14 +189,15 @@ static void configure(struct http_transfer *transfer, const struct http_request 
 	SET(HEADERDATA, transfer);
 	SET(WRITEFUNCTION, on_body);
 	SET(WRITEDATA, transfer);
-	if (request->ca_bundle)
+	if (request->ca_bundle) {
 		SET(CAINFO, request->ca_bundle);
-	if (request->region)
-		sign(transfer, request);
+		/* Else the system's directory is trusted too. Newer libcurls take NULL to mean that
+		 * one. */
+		SET(CAPATH, "/dev/null");
+	}
 	if (!request->put_bytes)
 		return;
 	SET(UPLOAD, 1L);
-	SET(EXPECT_100_TIMEOUT_MS, 1L); /* taking the header out would spoil the signature */
 	SET(INFILESIZE_LARGE, (curl_off_t)request->put_bytes);
 	SET(READFUNCTION, on_put);
 	SET(READDATA, transfer);
@@ -219,7 +216,7 @@ struct http_transfer *http_start(struct http *http, const struct http_request *r
 	transfer->reply.body_fd = memfd_create("xtc-tail-reply", MFD_CLOEXEC);
 	transfer->local_error = transfer->reply.body_fd < 0 ? errno : 0;
 	configure(transfer, request);
-	transfer->done = transfer->local_error || transfer->unsignable;
+	transfer->done = transfer->local_error != 0;
 	if (!transfer->done && curl.multi_add_handle(http->multi, transfer->easy) != CURLM_OK)
 		mem_exhausted();
 	return transfer;
@@ -272,9 +269,6 @@ static bool check(const struct http_transfer *transfer, struct failure *failure)
 {
 	CURLcode result = transfer->result;
 
-	if (transfer->unsignable)
-		return fail(failure, FAILURE_SETUP, "S3 needs libcurl 7.87 or later; this is %s",
-			    curl.version_info(CURLVERSION_NOW)->version);
 	if (transfer->local_error)
 		return fail(failure, FAILURE_PASSING, "cannot buffer the transfer: %s",
 			    strerror(transfer->local_error));

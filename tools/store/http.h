@@ -23,8 +23,6 @@ struct http_request {
 	const char *url;
 	const char *headers;   /* lines that each end with "\n", or NULL */
 	const char *ca_bundle; /* NULL for the system's */
-	/* Signs with SigV4 for S3 if `region` is set. */
-	const char *region, *key_id, *secret;
 	/* A PUT of this file, unless `put_bytes` is 0. */
 	int put_fd;
 	uint64_t put_bytes;

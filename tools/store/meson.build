@@ -1,10 +1,10 @@
 network = get_option('network')
-curl_dep = dependency('libcurl', version: '>= 7.75', required: network)
+curl_dep = dependency('libcurl', version: '>= 7.66', required: network)
 expat_dep = dependency('expat', required: network)
 nettle_dep = dependency('nettle', required: network)
 with_network = curl_dep.found() and expat_dep.found() and nettle_dep.found()
 
-store_sources = files('aws.c', 'failure.c', 'fleet.c', 'key.c', 's3.c', 'str.c', 'url.c')
+store_sources = files('aws.c', 'failure.c', 'fleet.c', 'key.c', 's3.c', 'sigv4.c', 'str.c', 'url.c')
 store_deps = [trace_dep, zlib_dep]
 if with_network
   parts_built += 'network'

@@ -9,11 +9,14 @@
 #include <unistd.h>
 
 #include "digest.h"
+#include "record/sys.h"
+#include "sigv4.h"
 #include "str.h"
 #include "xml.h"
 
 #define MAX_LISTING_BYTES (64U << 20)
 #define MAX_ACKNOWLEDGEMENT_BYTES (64U << 10)
+#define REFRESH_NS 1000000000U
 #define HOST_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 
 bool s3_is_url(const char *text)
@@ -21,10 +24,25 @@ bool s3_is_url(const char *text)
 	return strncasecmp(text, "s3://", strlen("s3://")) == 0;
 }
 
+/* AWS's partitions. */
+static const char *domain_of(const char *region)
+{
+	static const char *const domains[][2] = {
+		{"cn-", "amazonaws.com.cn"},    {"eusc-", "amazonaws.eu"},
+		{"eu-isoe-", "cloud.adc-e.uk"}, {"us-iso-", "c2s.ic.gov"},
+		{"us-isob-", "sc2s.sgov.gov"},  {"us-isof-", "csp.hci.ic.gov"},
+	};
+
+	for (size_t i = 0; i < sizeof(domains) / sizeof(*domains); i++)
+		if (str_starts(region, domains[i][0]))
+			return domains[i][1];
+	return "amazonaws.com";
+}
+
 static char *base_url(const struct s3 *s3, const struct aws *aws, struct failure *failure)
 {
 	const char *endpoint = s3->endpoint_option ? s3->endpoint_option : aws->endpoint;
-	const char *domain = str_starts(aws->region, "cn-") ? "amazonaws.com.cn" : "amazonaws.com";
+	const char *domain = domain_of(aws->region);
 
 	if (endpoint && (!http_is_url(endpoint) || strpbrk(endpoint, "@?"))) {
 		fail(failure, FAILURE_SETUP,
@@ -41,11 +59,13 @@ static char *base_url(const struct s3 *s3, const struct aws *aws, struct failure
 	return str_format("https://%s.s3.%s.%s", s3->bucket, aws->region, domain);
 }
 
-bool s3_refresh(struct s3 *s3, struct failure *failure)
+/* On failure the old ones stay. */
+static bool read_settings(struct s3 *s3, struct failure *failure)
 {
 	struct aws aws;
 	char *url = aws_load(&aws, failure) ? base_url(s3, &aws, failure) : NULL;
 
+	s3->read_ns = xt_clock_ns(CLOCK_MONOTONIC);
 	if (!url) {
 		aws_free(&aws);
 		return false;
@@ -70,7 +90,7 @@ bool s3_open(struct s3 *s3, const char *url, struct failure *failure)
 	s3->path = str_format("%s", path + strspn(path, "/"));
 	while (str_ends(s3->path, "/"))
 		s3->path[strlen(s3->path) - 1] = '\0';
-	return s3_refresh(s3, failure);
+	return read_settings(s3, failure);
 }
 
 void s3_close(struct s3 *s3)
@@ -81,27 +101,34 @@ void s3_close(struct s3 *s3)
 	free(s3->base_url);
 }
 
-/* libcurl signs the path and query as they are given: encoded once, and sorted. */
+/* The query is sorted. */
 static struct http_transfer *start(struct s3 *s3, const char *key, const char *query,
 				   struct http_request request)
 {
+	struct body_digests body = digest_body(request.put_fd, request.put_bytes);
+
+	/* If their file is being rewritten just now, the old ones will do. */
+	if (xt_clock_ns(CLOCK_MONOTONIC) - s3->read_ns >= REFRESH_NS)
+		read_settings(s3, &(struct failure){0});
+
 	char *path = str_url_encode(key, "/");
 	char *url = str_format("%s/%s%s", s3->base_url, path, query);
-	char *headers =
-		str_format("%sx-amz-content-sha256: %s\n", request.headers ? request.headers : "",
-			   digest_of(request.put_fd, request.put_bytes).hex);
+	char *given = str_format("%s", request.headers ? request.headers : "");
 
-	if (s3->aws.token)
-		str_append(&headers, "x-amz-security-token: %s\n", s3->aws.token);
+	/* A bucket with a retention period takes nothing without it. */
+	if (request.put_bytes)
+		str_append(&given, "Content-MD5: %s\n", body.md5_base64);
+	char *headers = sigv4_sign(&(struct sigv4_request){request.put_bytes ? "PUT" : "GET", url,
+							   given, body.sha256.hex, time(NULL)},
+				   &s3->aws);
+
 	request.url = url;
 	request.headers = headers;
 	request.ca_bundle = s3->ca_bundle_option ? s3->ca_bundle_option : s3->aws.ca_bundle;
-	request.region = s3->aws.region;
-	request.key_id = s3->aws.key_id;
-	request.secret = s3->aws.secret;
 	struct http_transfer *transfer = http_start(s3->http, &request);
 	free(path);
 	free(url);
+	free(given);
 	free(headers);
 	return transfer;
 }
@@ -109,6 +136,7 @@ static struct http_transfer *start(struct s3 *s3, const char *key, const char *q
 struct refusal {
 	const struct aws *aws;
 	char code[64], message[400];
+	bool is_error; /* the element that ended last, which at the end is the root */
 };
 
 static void take_refusal(void *self, const char *name, const char *text)
@@ -116,6 +144,7 @@ static void take_refusal(void *self, const char *name, const char *text)
 	struct refusal *refusal = self;
 	const struct aws *aws = refusal->aws;
 
+	refusal->is_error = strcmp(name, "Error") == 0;
 	/* A server may quote the request. */
 	if (strstr(text, aws->secret) || strstr(text, aws->key_id) ||
 	    (aws->token && strstr(text, aws->token)) || strstr(text, "Signature="))
@@ -126,25 +155,60 @@ static void take_refusal(void *self, const char *name, const char *text)
 		snprintf(refusal->message, sizeof(refusal->message), "%s", text);
 }
 
-static void explain(const struct s3 *s3, const struct http_reply *reply, struct failure *failure)
+/* S3's code says more than its status, which for most of these is 400 or 403. */
+static enum failure_kind kind_of(const char *code, long status)
+{
+	static const struct {
+		const char *code;
+		enum failure_kind kind;
+	} kinds[] = {
+		{"BadDigest", FAILURE_PASSING},
+		{"IncompleteBody", FAILURE_PASSING},
+		{"KMS.ThrottlingException", FAILURE_PASSING},
+		{"RequestTimeout", FAILURE_PASSING},
+		{"ThrottlingException", FAILURE_PASSING},
+		{"XAmzContentSHA256Mismatch", FAILURE_PASSING},
+
+		{"AuthorizationHeaderMalformed", FAILURE_SETUP},
+		{"ExpiredToken", FAILURE_SETUP},
+		{"InvalidAccessKeyId", FAILURE_SETUP},
+		{"InvalidToken", FAILURE_SETUP},
+		{"NoSuchBucket", FAILURE_SETUP},
+		{"NotImplemented", FAILURE_SETUP},
+		{"RequestTimeTooSkewed", FAILURE_SETUP},
+		{"SignatureDoesNotMatch", FAILURE_SETUP},
+
+		{"EntityTooLarge", FAILURE_OBJECT},
+		{"InvalidObjectState", FAILURE_OBJECT},
+		{"NoSuchKey", FAILURE_OBJECT},
+	};
+
+	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
+		if (strcmp(code, kinds[i].code) == 0)
+			return kinds[i].kind;
+	/* S3 may fail after it has sent its status. */
+	return http_failure_kind(status / 100 == 2 ? 500 : status);
+}
+
+/* Says why it was refused, if it was. Leaves the body at its end. */
+static bool is_refused(const struct s3 *s3, const struct http_reply *reply, struct failure *failure)
 {
 	struct refusal refusal = {&s3->aws};
-	enum failure_kind kind = http_failure_kind(reply->status);
 
+	lseek(reply->body_fd, 0, SEEK_SET);
 	xml_read(reply->body_fd, take_refusal, &refusal);
-	if (strcmp(refusal.code, "RequestTimeout") == 0 ||
-	    strcmp(refusal.code, "IncompleteBody") == 0 ||
-	    strcmp(refusal.code, "XAmzContentSHA256Mismatch") == 0)
-		kind = FAILURE_PASSING;
-	if (strcmp(refusal.code, "NoSuchKey") == 0 || strcmp(refusal.code, "EntityTooLarge") == 0 ||
-	    strcmp(refusal.code, "InvalidObjectState") == 0)
-		kind = FAILURE_OBJECT;
+	if (reply->status / 100 == 2 && !refusal.is_error)
+		return false;
+
+	enum failure_kind kind = kind_of(refusal.code, reply->status);
 	fail(failure, kind, "HTTP %ld%s%s%s%s%s", reply->status, *refusal.code ? " " : "",
 	     refusal.code, *refusal.message ? " (" : "", refusal.message,
 	     *refusal.message ? ")" : "");
 	if (*reply->bucket_region && strcmp(reply->bucket_region, s3->aws.region) != 0)
-		fail(failure, kind, "%s; the bucket is in another region: set AWS_REGION=%s",
-		     failure->text, reply->bucket_region);
+		fail(failure, kind == FAILURE_DENIED ? FAILURE_SETUP : kind,
+		     "%s; the bucket is in another region: set AWS_REGION=%s", failure->text,
+		     reply->bucket_region);
+	return true;
 }
 
 static bool finish(const struct s3 *s3, struct http_transfer *transfer, struct http_reply *reply,
@@ -152,9 +216,8 @@ static bool finish(const struct s3 *s3, struct http_transfer *transfer, struct h
 {
 	if (!http_finish(transfer, reply, failure))
 		return false;
-	if (reply->status / 100 == 2)
+	if (reply->status / 100 == 2 || !is_refused(s3, reply, failure))
 		return true;
-	explain(s3, reply, failure);
 	close(reply->body_fd);
 	return false;
 }
@@ -177,7 +240,10 @@ bool s3_put(struct s3 *s3, const char *key, int fd, uint64_t bytes, const char *
 
 	if (!finish(s3, start(s3, key, "", request), &reply, failure))
 		return false;
+	bool refused = is_refused(s3, &reply, failure);
 	close(reply.body_fd);
+	if (refused)
+		return false;
 	/* Some other server, such as the store's console, may agree to anything and keep nothing.
 	 */
 	return reply.has_etag || fail(failure, FAILURE_SETUP,
@@ -263,6 +329,7 @@ bool s3_list(struct s3 *s3, const char *prefix, const char *token, const char *a
 {
 	struct listing listing = {page};
 	struct http_request request = {.max_body_bytes = MAX_LISTING_BYTES};
+	struct http_reply reply;
 	char *query = NULL;
 
 	*page = (struct s3_page){0};
@@ -271,17 +338,19 @@ bool s3_list(struct s3 *s3, const char *prefix, const char *token, const char *a
 	add_parameter(&query, "list-type", "2");
 	add_parameter(&query, "prefix", prefix);
 	add_parameter(&query, "start-after", after);
-	int body = s3_finish(s3, start(s3, "", query, request), failure);
+	bool replied = finish(s3, start(s3, "", query, request), &reply, failure);
 	free(query);
-	if (body < 0)
+	if (!replied)
 		return false;
-	bool whole = xml_read(body, take_listing, &listing) && listing.is_listing;
-	close(body);
+	bool whole = xml_read(reply.body_fd, take_listing, &listing) && listing.is_listing;
+	bool refused = !whole && is_refused(s3, &reply, failure);
+	close(reply.body_fd);
 	free(listing.object.key);
 	if (!whole ||
 	    (listing.truncated && (!page->next || (token && !strcmp(token, page->next))))) {
 		s3_page_free(page);
-		return fail(failure, FAILURE_SETUP, "%s",
+		return !refused &&
+		       fail(failure, FAILURE_SETUP, "%s",
 			    whole ? "the listing is cut short, and does not say how to go on"
 				  : "the endpoint's answer is not an S3 listing");
 	}

@@ -13,14 +13,16 @@ struct s3 {
 	const char *endpoint_option, *ca_bundle_option;
 	struct aws aws;
 	char *base_url;
+	uint64_t read_ns; /* when the settings were last read */
 };
 
 bool s3_is_url(const char *text);
 
-/* Takes s3://BUCKET/PATH, with `http` and the options already set. Contacts nothing. */
+/*
+ * Takes s3://BUCKET/PATH, with `http` and the options already set. Contacts nothing. Requests read
+ * the settings again, at most once a second, since credentials are rotated.
+ */
 bool s3_open(struct s3 *s3, const char *url, struct failure *failure);
-/* Reads the settings again, since credentials are rotated. On failure the old ones stay. */
-bool s3_refresh(struct s3 *s3, struct failure *failure);
 void s3_close(struct s3 *s3);
 
 /* `headers` are as in struct http_request. */

@@ -9,8 +9,10 @@ enum failure_kind http_failure_kind(long status)
 {
 	if (status == 413)
 		return FAILURE_OBJECT;
-	return status >= 500 || status == 408 || status == 409 || status == 429 ? FAILURE_PASSING
-										: FAILURE_SETUP;
+	if (status >= 500 || status == 408 || status == 409 || status == 429)
+		return FAILURE_PASSING;
+	/* 401 and 407 are about who asks, not what for. */
+	return status >= 400 && status != 401 && status != 407 ? FAILURE_DENIED : FAILURE_SETUP;
 }
 
 /* After the last "@" before the query: a password may hold a slash that was not escaped. */
