@@ -33,9 +33,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def served(*argv):
-    with subprocess.Popen([XTC_TAIL, "serve", "--port", "0", *argv], env=clean_env(), text=True,
-                          stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+def served(*argv, env=None):
+    with subprocess.Popen([XTC_TAIL, "serve", "--port", "0", *argv], env=clean_env(**(env or {})),
+                          text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             found = re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())
             error = "" if found else process.stderr.read()

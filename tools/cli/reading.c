@@ -9,25 +9,31 @@
 #define MAX_WARNINGS 20
 
 #define AT(member) offsetof(struct reading, member)
+#define OPTION(member) offsetof(struct trace_options, member)
+
+const struct cli_option source_options[] = {
+	{"service", 0, "NAME", cli_parse_text, OPTION(selection.service),
+	 "only the segments of this service"},
+	{"host", 0, "NAME", cli_parse_text, OPTION(selection.host),
+	 "only the segments from this host"},
+	{"since", 0, "WHEN", cli_parse_moment, OPTION(selection.since_unix_ns),
+	 "only segments that end after WHEN: RFC 3339, a date, or an age such as 2h"},
+	{"until", 0, "WHEN", cli_parse_moment, OPTION(selection.until_unix_ns),
+	 "only segments that begin before WHEN"},
+	{"endpoint-url", 0, "URL", cli_parse_text, OPTION(endpoint_url),
+	 "the server of s3:// paths, if it is not AWS"},
+	{"max-segment", 0, "SIZE", cli_parse_bytes, OPTION(max_segment_bytes),
+	 "the most that a file may inflate to (default: 4G)"},
+	{0},
+};
 
 static const struct cli_option common_options[] = {
 	{"json", .offset = AT(json), .help = "write JSON"},
 	{"process", 0, "ID", cli_parse_text, AT(options.process),
 	 "only the processes with this pid, service or boot_id"},
-	{"service", 0, "NAME", cli_parse_text, AT(options.selection.service),
-	 "only the segments of this service"},
-	{"host", 0, "NAME", cli_parse_text, AT(options.selection.host),
-	 "only the segments from this host"},
-	{"since", 0, "WHEN", cli_parse_moment, AT(options.selection.since_unix_ns),
-	 "only segments that end after WHEN: RFC 3339, a date, or an age such as 2h"},
-	{"until", 0, "WHEN", cli_parse_moment, AT(options.selection.until_unix_ns),
-	 "only segments that begin before WHEN"},
-	{"endpoint-url", 0, "URL", cli_parse_text, AT(options.endpoint_url),
-	 "the server of s3:// paths, if it is not AWS"},
+	{.group = source_options, .offset = AT(options)},
 	{"sample", 0, "N", cli_parse_count, AT(options.sample_files),
 	 "read only N of the files, evenly spaced"},
-	{"max-segment", 0, "SIZE", cli_parse_bytes, AT(options.max_segment_bytes),
-	 "the most that a file may inflate to (default: 4G)"},
 	{0},
 };
 

@@ -19,6 +19,8 @@ struct reading {
 
 /* Groups for struct cli_option: --json, --process, --service and the rest; and with --field. */
 extern const struct cli_option reading_options[], searching_options[];
+/* Part of those, for a struct trace_options: which segments, from where, and how large. */
+extern const struct cli_option source_options[];
 
 cli_parse_fn cli_parse_time;   /* struct trace_time: milliseconds, with a unit, or RFC 3339 */
 cli_parse_fn cli_parse_length; /* the same, but neither RFC 3339 nor negative */

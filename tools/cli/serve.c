@@ -7,6 +7,7 @@
 #include "api.h"
 #include "commands.h"
 #include "output.h"
+#include "reading.h"
 
 #define DEFAULT_PORT 7878
 #define HTML "text/html; charset=utf-8"
@@ -52,10 +53,10 @@ static bool check_paths(struct cli_operands paths)
 
 	for (size_t i = 0; i < paths.count; i++) {
 		const char *path = paths.items[i];
+		if (buckets_claim(path))
+			continue;
 		if (stat(path, &status) < 0 || access(path, R_OK) < 0)
-			cli_error("%s: %s", path,
-				  strstr(path, "://") ? "serve reads local files only"
-						      : strerror(errno));
+			cli_error("%s: %s", path, strerror(errno));
 		else if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
 			cli_error("%s: serve needs a file or a directory, which it can read again",
 				  path);
@@ -110,6 +111,11 @@ static int run(int argc, char **argv)
 		return CLI_ERROR;
 	serve.server.port = (unsigned)serve.port.value;
 	shelf_set_roots(&serve.api.shelf, paths);
+	if (!buckets_list(&serve.api.shelf.buckets, paths, &serve.api.shelf.options)) {
+		cli_error("%s", serve.api.shelf.buckets.failure);
+		api_free(&serve.api);
+		return CLI_ERROR;
+	}
 	serve.report_fd = open_report(paths);
 
 	json_object_seed(0); /* before threads share jansson */
@@ -138,8 +144,7 @@ static const struct cli_option options[] = {
 	 "the address to listen on (default: 127.0.0.1)"},
 	{"allow-host", 0, "NAMES", cli_parse_text, AT(server.names),
 	 "also answer to these host names, with commas between"},
-	{"max-segment", 0, "SIZE", cli_parse_bytes, AT(api.shelf.options.max_segment_bytes),
-	 "the most that a file may inflate to (default: 4G)"},
+	{.group = source_options, .offset = AT(api.shelf.options)},
 	{0},
 };
 
@@ -152,6 +157,7 @@ const struct cli_command cmd_serve = {
 		"and shows each as a timeline. If PATH is a report's folder, it serves that.\n"
 		"It reads nothing outside PATH, and so follows no links.",
 	.example = "xtc-tail serve trace/\n"
+		   "xtc-tail serve s3://traces/prod --service api --since 2h\n"
 		   "ssh -L 7878:localhost:7878 HOST xtc-tail serve /var/tmp/trace",
 	.options = options,
 	.run = run,

@@ -81,6 +81,7 @@ struct parsed {
 	enum key_layout layout;
 	const char *date, *time, *service, *host;
 	uint64_t epoch_s;
+	const char *boot_id; /* or NULL */
 };
 
 /* In `shape`, 9 stands for any digit. */
@@ -113,17 +114,45 @@ static bool parse(const char *key, struct parsed *parsed)
 					  strchr(parts[3], '=') + 1,
 					  strchr(parts[4], '=') + 1,
 					  strchr(parts[2], '=') + 1,
-					  epoch_s};
+					  epoch_s,
+					  str_starts(parts[1], "boot=") ? parts[1] + strlen("boot=")
+									: NULL};
 		return true;
 	}
 	/* The oldest keys have no boot id. */
 	for (size_t i = 4; i <= 5 && i < count; i++)
 		if (has_shape(parts[i], "9999-99-99/9999/")) {
-			*parsed = (struct parsed){KEY_V0,       parts[i],     parts[i - 1],
-						  parts[i - 2], parts[i - 3], epoch_s};
+			*parsed = (struct parsed){KEY_V0,
+						  parts[i],
+						  parts[i - 1],
+						  parts[i - 2],
+						  parts[i - 3],
+						  epoch_s,
+						  i == 5 ? parts[1] : NULL};
 			return true;
 		}
 	return false;
+}
+
+static bool read_value(const char *part, struct key_value *value)
+{
+	size_t length = part ? strcspn(part, "/%~") : 0;
+
+	if (!length || length >= sizeof(value->s) || part[length] != '/')
+		return false;
+	snprintf(value->s, sizeof(value->s), "%.*s", (int)length, part);
+	return true;
+}
+
+bool key_read(const char *text, struct key *key)
+{
+	struct parsed parsed;
+
+	if (!parse(text, &parsed))
+		return false;
+	*key = (struct key){.epoch_s = parsed.epoch_s};
+	return read_value(parsed.service, &key->service) && read_value(parsed.host, &key->host) &&
+	       read_value(parsed.boot_id, &key->boot_id) && strcmp(key->boot_id.s, "unknown") != 0;
 }
 
 /* dial9 writes some values that we would escape or shorten as they are. */

@@ -33,6 +33,10 @@ struct key {
 /* The caller frees it. */
 char *key_format(const struct key *key, enum key_layout layout);
 
+/* All but the index, from a key of either of dial9's layouts. False if a name is missing or
+ * escaped. */
+bool key_read(const char *text, struct key *key);
+
 /* Which segments are wanted. NULL and 0 mean any. */
 struct key_filter {
 	const char *service, *host;

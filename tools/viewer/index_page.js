@@ -47,7 +47,7 @@ function traceLine(trace) {
     h("td", {}, h("a", { href: viewerLink([trace]) }, started)),
     h("td", {}, trace.host),
     h("td", { class: "mono", title: trace.id }, trace.pid ? `pid ${trace.pid}` : trace.id),
-    h("td", "number", duration(trace.length * 1e6)),
+    h("td", "number", trace.length ? duration(trace.length * 1e6) : ""),
     h("td", "number", amount(trace.segments)),
     h("td", "number", trace.bytes < 1e6 ? `${Math.ceil(trace.bytes / 1e3)}\u00a0kB` : `${(trace.bytes / 1e6).toFixed(1)}\u00a0MB`));
 }

@@ -2,6 +2,7 @@ microhttpd_dep = dependency('libmicrohttpd', version: '>= 0.9.71', required: get
 
 web_sources = files(
   'api.c',
+  'buckets.c',
   'findings.c',
   'flame_page.c',
   'httpd_exchange.c',

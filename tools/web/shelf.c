@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../store/fleet.h"
+#include "../store/str.h"
 #include "scene.h"
 
 #define LISTING_SECONDS 0.4
@@ -69,6 +71,7 @@ static int open_under_roots(const void *roots_argument, const char *path)
 void shelf_set_roots(struct shelf *shelf, struct cli_operands roots)
 {
 	shelf->roots = roots;
+	shelf->options.new_store = fleet_new;
 	shelf->options.open_file = open_under_roots;
 	shelf->options.open_argument = &shelf->roots;
 }
@@ -112,22 +115,49 @@ static void scan_root(struct shelf *shelf, char *root)
 	fts_close(tree);
 }
 
+static struct shelf_file file_of_object(const struct bucket_object *object, bool several_roots)
+{
+	struct shelf_file file = {copy_of(object->url), .bytes = object->bytes};
+
+	file.id = file.path + (several_roots ? 0 : object->root_bytes);
+	file.id += strspn(file.id, "/");
+	file.stamp = hash_bytes(hash_mix(object->bytes, hash_mix(0, object->stored_unix_ns)),
+				file.path, strlen(file.path));
+	return file;
+}
+
+static void free_files(struct shelf *shelf)
+{
+	VEC_FOR (file, shelf->files) {
+		free(file->path);
+		json_decref(file->content);
+	}
+	free(shelf->files.items);
+}
+
 void shelf_scan(struct shelf *shelf)
 {
+	buckets_list(&shelf->buckets, shelf->roots, &shelf->options);
+
 	struct shelf former = *shelf;
 
 	memset(&shelf->files, 0, sizeof(shelf->files));
 	for (size_t i = 0; i < shelf->roots.count; i++)
-		scan_root(shelf, shelf->roots.items[i]);
+		if (!buckets_claim(shelf->roots.items[i]))
+			scan_root(shelf, shelf->roots.items[i]);
+	VEC_FOR (object, shelf->buckets.objects)
+		*VEC_PUSH(shelf->files) = file_of_object(object, shelf->roots.count > 1);
 	VEC_SORT(shelf->files, path_order);
 	for (size_t i = 0; former.files.count && i < shelf->files.count; i++) {
 		struct shelf_file *file = &shelf->files.items[i];
 		const struct shelf_file *known = bsearch(
 			file, former.files.items, former.files.count, sizeof(*file), path_order);
-		if (known && known->stamp == file->stamp)
+		if (known && known->stamp == file->stamp) {
 			file->content = json_incref(known->content);
+			file->by_key = known->by_key;
+		}
 	}
-	shelf_free(&former);
+	free_files(&former);
 }
 
 static json_t *describe_process(const struct shelf_file *file, const struct trace_process *process)
@@ -147,17 +177,27 @@ static json_t *describe_process(const struct shelf_file *file, const struct trac
 
 static void describe(const struct shelf *shelf, struct shelf_file *file)
 {
+	json_t *processes = json_array();
+	json_t *keyed = buckets_claim(file->path) ? bucket_describe(file->path, file->bytes) : NULL;
+
+	/* A fleet's bucket is too large to download for a list. */
+	file->by_key = keyed;
+	if (keyed) {
+		json_push(processes, keyed);
+		file->content = JSON_OBJECT({"processes", processes});
+		return;
+	}
+
 	struct trace *trace = trace_open(&file->path, 1, &shelf->options);
 	const struct trace_inputs *inputs = trace_inputs(trace);
-	json_t *processes = json_array();
-
 	trace_read(trace);
 	VEC_FOR (process, inputs->processes)
 		json_push(processes, describe_process(file, *process));
-	file->content = JSON_OBJECT(
-		{"processes", processes},
-		{"problem",
-		 json_text(inputs->problems.count ? inputs->problems.items->message : NULL)});
+	const char *problem = inputs->problems.count ? inputs->problems.items->message : NULL;
+	/* Other errors say only that it holds nothing of what was asked for. */
+	if (trace_error(trace) && str_starts(trace_error(trace), "cannot "))
+		problem = trace_error(trace);
+	file->content = JSON_OBJECT({"processes", processes}, {"problem", json_text(problem)});
 	trace_close(trace);
 }
 
@@ -185,6 +225,9 @@ json_t *shelf_list(struct shelf *shelf)
 			json_push(problems, JSON_OBJECT({"file", json_text(file->id)},
 							{"message", json_incref(problem)}));
 	}
+	if (shelf->buckets.failed_root)
+		json_push(problems, JSON_OBJECT({"file", json_text(shelf->buckets.failed_root)},
+						{"message", json_text(shelf->buckets.failure)}));
 	return JSON_OBJECT({"parts", parts}, {"problems", problems},
 			   {"pending", json_u64(pending)});
 }
@@ -242,6 +285,12 @@ const char *shelf_choose(struct shelf *shelf, const char *const *ids, size_t cou
 		else if (count == 1)
 			choice->process = copy_of(ids[i]);
 	}
+	/* A key's boot id need not be one that the segment itself has. */
+	for (size_t i = 0; i < shelf->files.count; i++)
+		if (chosen[i] && shelf->files.items[i].by_key) {
+			free(choice->process);
+			choice->process = NULL;
+		}
 	if (choice->process)
 		choice->stamp = hash_bytes(0, choice->process, strlen(choice->process));
 	for (size_t i = 0; i < shelf->files.count; i++)
@@ -255,11 +304,8 @@ const char *shelf_choose(struct shelf *shelf, const char *const *ids, size_t cou
 
 void shelf_free(struct shelf *shelf)
 {
-	VEC_FOR (file, shelf->files) {
-		free(file->path);
-		json_decref(file->content);
-	}
-	free(shelf->files.items);
+	free_files(shelf);
+	buckets_free(&shelf->buckets);
 }
 
 struct choice choice_copy(const struct choice *choice)

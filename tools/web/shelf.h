@@ -1,15 +1,15 @@
-/* The files that `serve` may read: those under its paths, reached by no link. */
+/* The files and objects that `serve` may read: those under its paths, reached by no link. */
 #ifndef XT_WEB_SHELF_H
 #define XT_WEB_SHELF_H
 
-#include "cli.h"
-#include "json.h"
+#include "buckets.h"
 
 struct shelf_file {
 	char *path;
 	const char *id; /* the end of `path`: what a URL calls it */
 	uint64_t stamp; /* changes when the file does */
 	uint64_t bytes;
+	bool by_key;     /* its content is what its key says, and it has not been read */
 	json_t *content; /* NULL until it is read: {processes, problem} */
 };
 
@@ -17,6 +17,7 @@ struct shelf {
 	struct cli_operands roots;
 	struct trace_options options;
 	VEC(struct shelf_file) files; /* by path */
+	struct buckets buckets;
 };
 
 /* Some of its files. */
