@@ -16,8 +16,7 @@ static void run_query(int number)
 
 static void timed_query(int number)
 {
-	/* Counted first, so that the counter less the histogram's count is the number in progress.
-	 */
+	/* Counted first, so the counter less the histogram's count is the number in progress. */
 	xtc_counter_inc(queries);
 	int64_t start_ns = xtc_clock_mono();
 	run_query(number);

@@ -128,7 +128,8 @@ void json_write_real(FILE *out, double number)
 	snprintf(text, sizeof(text), "%.15g", number);
 	if (strtod(text, NULL) != number)
 		snprintf(text, sizeof(text), "%.17g", number);
-	fputs(text, out);
+	/* A whole one keeps its type, for readers that tell 1 from 1.0. */
+	fprintf(out, "%s%s", text, strpbrk(text, ".e") ? "" : ".0");
 }
 
 static void write_value(FILE *out, const json_t *value, int depth);
