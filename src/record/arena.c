@@ -17,6 +17,9 @@
 #include "record/sys.h"
 #include "record/text.h"
 
+/* The in-flight table is opened in steps of this, to spare the hooks most of the system calls. */
+#define TABLE_STEP_BYTES (256 << 10)
+
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
@@ -63,6 +66,27 @@ static struct xt_layout plan(uint64_t bytes)
 	return layout;
 }
 
+static bool open_pages(char *start, uint64_t bytes)
+{
+	return mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0;
+}
+
+/*
+ * The pool is inaccessible until it is claimed, or mlockall() would commit all of it. It opens from
+ * its two ends, so it is three mappings at most.
+ */
+static struct xt_arena *map_arena(const struct xt_layout *layout, int flags, int fd)
+{
+	void *memory = mmap(NULL, layout->bytes, PROT_NONE, flags, fd, 0);
+
+	if (memory == MAP_FAILED)
+		return NULL;
+	if (open_pages(memory, layout->pool_at))
+		return memory;
+	munmap(memory, layout->bytes);
+	return NULL;
+}
+
 /* Gives a file's pages their blocks now, where failure is an error and not a later SIGBUS. */
 static bool back_with_blocks(char *start, uint64_t bytes)
 {
@@ -82,25 +106,22 @@ static bool back_with_blocks(char *start, uint64_t bytes)
  * The lock lasts as long as the mapping, so whoever else opens the file can tell whether its writer
  * lives, across PID namespaces and whatever the program does with its descriptors.
  */
-static struct xt_arena *map_file(int fd, uint64_t bytes)
+static struct xt_arena *map_file(int fd, const struct xt_layout *layout)
 {
 	struct xt_quiet quiet;
 
 	/* Before it has a size, so that a salvager can tell a new file from a dead one. */
 	flock(fd, LOCK_SH | LOCK_NB);
 	xt_quiet_begin(&quiet);
-	bool sized = ftruncate(fd, (off_t)bytes) == 0;
+	bool sized = ftruncate(fd, (off_t)layout->bytes) == 0;
 	xt_quiet_end(&quiet, !sized);
-	if (!sized)
-		return NULL;
-	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	return memory == MAP_FAILED ? NULL : memory;
+	return sized ? map_arena(layout, MAP_SHARED, fd) : NULL;
 }
 
 static struct xt_arena *create_for_collector(const struct xt_layout *layout)
 {
 	int fd = memfd_create("xtc-tail", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	struct xt_arena *arena = fd < 0 ? NULL : map_file(fd, layout->bytes);
+	struct xt_arena *arena = fd < 0 ? NULL : map_file(fd, layout);
 
 	if (arena) {
 		arena->layout = *layout;
@@ -121,7 +142,7 @@ static struct xt_arena *create_in(int dir, const char *name, const struct xt_lay
 	if (fd < 0)
 		return NULL;
 	fchmod(fd, xt_load(xt_settings.mode));
-	struct xt_arena *arena = map_file(fd, layout->bytes);
+	struct xt_arena *arena = map_file(fd, layout);
 	bool backed = arena && back_with_blocks((char *)arena, layout->pool_at);
 	if (backed) {
 		xt_gate_share(fd, layout->bytes);
@@ -162,7 +183,7 @@ static struct xt_arena *create_in_shm(const struct xt_layout *layout)
 
 static struct xt_arena *create_anonymous(const struct xt_layout *layout)
 {
-	struct xt_arena *arena = xt_sys_map(layout->bytes);
+	struct xt_arena *arena = map_arena(layout, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 
 	if (!arena) {
 		xt_report(XT_ALSO_STDERR, XTC_E_NOMEM, errno,
@@ -245,21 +266,35 @@ uint64_t xt_arena_next_ring_bytes(const struct xt_arena *arena)
 	return ring_bytes_at(arena, xt_load(arena->marks));
 }
 
-struct xt_ring *xt_arena_new_ring(struct xt_arena *arena)
+struct claim {
+	uint64_t at, bytes;
+	bool unshared;
+};
+
+/* From the rings' end of the pool: whole pages, or for 0 a ring of the size that is now due. */
+static bool claim_pages(struct xt_arena *arena, uint64_t bytes, struct claim *claim)
 {
 	uint64_t marks = xt_load(arena->marks);
+
+	do {
+		*claim = (struct claim){arena->layout.pool_at +
+						(marks & UINT32_MAX) * XT_CHUNK_BYTES,
+					bytes ? bytes : ring_bytes_at(arena, marks), false};
+		/* Before the claim, so that tries which the kernel refuses use nothing up. */
+		if (!claim->bytes || room_at(arena, marks) < claim->bytes ||
+		    !open_pages((char *)arena + claim->at, claim->bytes))
+			return false;
+	} while (!atomic_compare_exchange_weak(&arena->marks, &marks,
+					       marks + claim->bytes / XT_CHUNK_BYTES));
+	return reserve(arena, claim->at, claim->bytes, &claim->unshared);
+}
+
+struct xt_ring *xt_arena_new_ring(struct xt_arena *arena)
+{
 	uint32_t index = xt_load(arena->rings);
-	bool unshared = false;
-	uint64_t bytes;
+	struct claim claim;
 
-	do
-		if (!(bytes = ring_bytes_at(arena, marks)))
-			return NULL;
-	while (!atomic_compare_exchange_weak(&arena->marks, &marks,
-					     marks + bytes / XT_CHUNK_BYTES));
-
-	uint64_t at = arena->layout.pool_at + (marks & UINT32_MAX) * XT_CHUNK_BYTES;
-	if (!reserve(arena, at, bytes, &unshared))
+	if (!claim_pages(arena, 0, &claim))
 		return NULL;
 	do
 		if (index >= arena->layout.max_rings)
@@ -268,46 +303,35 @@ struct xt_ring *xt_arena_new_ring(struct xt_arena *arena)
 
 	struct xt_ring *ring = &xt_arena_rings(arena)[index];
 	xt_store(ring->owned, true);
-	xt_store(ring->unshared, unshared);
-	xt_store(ring->chunks, (uint32_t)(bytes / XT_CHUNK_BYTES));
+	xt_store(ring->unshared, claim.unshared);
+	xt_store(ring->chunks, (uint32_t)(claim.bytes / XT_CHUNK_BYTES));
 	xt_store(ring->created_ns, xt_clock_ns(CLOCK_MONOTONIC));
-	xt_store(((struct xt_chunk *)((char *)arena + at))->number, 1);
+	xt_store(((struct xt_chunk *)((char *)arena + claim.at))->number, 1);
 	/* Release: xt_view_ring() and the search for a free ring acquire it. */
-	xt_release(ring->at, at);
+	xt_release(ring->at, claim.at);
 	return ring;
-}
-
-uint64_t xt_arena_claim(struct xt_arena *arena, uint64_t *bytes)
-{
-	uint64_t marks = xt_load(arena->marks);
-	uint64_t at;
-
-	*bytes = page_up(*bytes);
-	do {
-		at = arena->layout.pool_at + (marks & UINT32_MAX) * XT_CHUNK_BYTES;
-		/* Before the claim, so that tries on a full filesystem do not use the arena up. */
-		if (room_at(arena, marks) < *bytes ||
-		    (*xt_process.arena_file && !back_with_blocks((char *)arena + at, *bytes)))
-			return 0;
-	} while (!atomic_compare_exchange_weak(&arena->marks, &marks,
-					       marks + *bytes / XT_CHUNK_BYTES));
-	return at;
 }
 
 uint64_t xt_arena_new_block(struct xt_arena *arena, uint64_t bytes)
 {
-	uint64_t marks = xt_load(arena->marks);
-	bool unshared = false;
+	struct claim claim;
 
-	bytes = page_up(bytes);
-	do
-		if (room_at(arena, marks) < bytes)
-			return 0;
-	while (!atomic_compare_exchange_weak(&arena->marks, &marks,
-					     marks + bytes / XT_CHUNK_BYTES));
+	return claim_pages(arena, page_up(xt_max(bytes, 1)), &claim) ? claim.at : 0;
+}
 
-	uint64_t at = arena->layout.pool_at + (marks & UINT32_MAX) * XT_CHUNK_BYTES;
-	return reserve(arena, at, bytes, &unshared) ? at : 0;
+/* Makes the batch that follows so many entries safe to touch. */
+static bool open_entries(struct xt_arena *arena, uint64_t entries)
+{
+	char *end = (char *)arena + arena->layout.bytes;
+	uint64_t used = entries * sizeof(struct xt_entry);
+	uint64_t step =
+		xt_min(TABLE_STEP_BYTES, arena->layout.bytes - arena->layout.pool_at - used);
+
+	if (used % TABLE_STEP_BYTES == 0 && !open_pages(end - used - step, step))
+		return false;
+	return !*xt_process.arena_file ||
+	       back_with_blocks(end - page_up(used + XT_ENTRY_BATCH * sizeof(struct xt_entry)),
+				page_up(1));
 }
 
 uint32_t xt_arena_new_entries(struct xt_arena *arena)
@@ -315,15 +339,11 @@ uint32_t xt_arena_new_entries(struct xt_arena *arena)
 	const uint64_t batch = (uint64_t)XT_ENTRY_BATCH << 32;
 	uint64_t marks = xt_load(arena->marks);
 
-	do {
-		uint64_t entries = (marks >> 32) + XT_ENTRY_BATCH;
-		uint64_t at = arena->layout.bytes - page_up(entries * sizeof(struct xt_entry));
-
-		if (entries > XT_MAX_ENTRIES || room_at(arena, marks) < page_up(1))
+	/* Opened first, because anyone may read an entry once `marks` says that it exists. */
+	do
+		if ((marks >> 32) + XT_ENTRY_BATCH > XT_MAX_ENTRIES ||
+		    room_at(arena, marks) < page_up(1) || !open_entries(arena, marks >> 32))
 			return 0;
-		/* First, because anyone may read an entry once `marks` says that it exists. */
-		if (*xt_process.arena_file && !back_with_blocks((char *)arena + at, page_up(1)))
-			return 0;
-	} while (!atomic_compare_exchange_weak(&arena->marks, &marks, marks + batch));
+	while (!atomic_compare_exchange_weak(&arena->marks, &marks, marks + batch));
 	return (uint32_t)(marks >> 32) + 1;
 }

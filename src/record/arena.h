@@ -16,10 +16,10 @@ uint64_t xt_arena_next_ring_bytes(const struct xt_arena *arena);
 /* A new ring, owned by the caller and with nothing written; NULL past a limit. */
 struct xt_ring *xt_arena_new_ring(struct xt_arena *arena);
 
-/* Zeroed memory for good, from the rings' end of the pool. Rounds `bytes` up. Its offset, or 0. */
-uint64_t xt_arena_claim(struct xt_arena *arena, uint64_t *bytes);
-
-/* The offset of so many zeroed bytes, which are never given back; 0 if there is no room. */
+/*
+ * The offset of so many zeroed bytes, which are never given back; 0 if there is no room. If the
+ * arena's filesystem is full they are anonymous memory, as a ring is, and zeros in the file.
+ */
 uint64_t xt_arena_new_block(struct xt_arena *arena, uint64_t bytes);
 
 #define XT_ENTRY_BATCH 64

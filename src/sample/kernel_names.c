@@ -46,6 +46,17 @@ static void take_name(char *line, void *text)
 	kernel.text_bytes += length + 1;
 }
 
+/* Unmaps the whole pages of a part that is unused, which mlockall() would commit. */
+static void trim(char *from, char *to)
+{
+	size_t page = (size_t)getpagesize();
+
+	from += -(uintptr_t)from % page;
+	to -= (uintptr_t)to % page;
+	if (from < to)
+		munmap(from, (size_t)(to - from));
+}
+
 static void load(void)
 {
 	struct functions *functions = &kernel.functions;
@@ -59,6 +70,10 @@ static void load(void)
 		functions->items = memory;
 		read_lines(kernel.fd, take_name, functions->items + MOST_FUNCTIONS);
 		functions_sort(functions);
+		trim((char *)(functions->items + functions->count),
+		     (char *)(functions->items + MOST_FUNCTIONS));
+		trim((char *)(functions->items + MOST_FUNCTIONS) + kernel.text_bytes,
+		     (char *)memory + bytes);
 	} else {
 		close(kernel.fd);
 	}

@@ -34,9 +34,9 @@ static void write_copy(struct xt_arena *arena, const struct xt_sheet *sheet)
 	if (bytes > arena->layout.bytes / ARENA_SHARE)
 		return;
 	if (bytes > *room_bytes) {
-		uint64_t wanted = xt_max(bytes, 2 * *room_bytes);
+		uint64_t wanted = xt_max(bytes, xt_max(2 * *room_bytes, XT_CHUNK_BYTES));
 
-		if (!(at = xt_arena_claim(arena, &wanted)))
+		if (!(at = xt_arena_new_block(arena, wanted)))
 			return;
 		*room_bytes = wanted;
 	}

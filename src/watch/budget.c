@@ -15,6 +15,7 @@
 #include "watch/automatic.h"
 
 #define MAX_SEGMENTS (1U << 20)
+#define FIRST_CAPACITY 64U
 #define BLOCK_BYTES 4096
 /* A spill locks its hidden file before its first byte, so an empty one may be about to be. */
 #define UNBORN_S 60
@@ -32,10 +33,10 @@ struct segment {
 
 struct survey {
 	int dir_fd;
-	uint32_t count;
+	uint32_t count, capacity;
 	uint64_t bytes;
 	_Alignas(8) char listing[32 << 10];
-	struct segment segments[MAX_SEGMENTS];
+	struct segment *segments;
 };
 
 /* What the last survey found, and this process has added since. */
@@ -68,9 +69,34 @@ static void remove_if_abandoned(const struct survey *survey, const char *name,
 	xt_sys_close(fd);
 }
 
+static void free_segments(const struct survey *survey)
+{
+	if (survey->segments)
+		munmap(survey->segments, survey->capacity * sizeof(struct segment));
+}
+
+/* It grows, because under mlockall() all of a mapping is committed. NULL if it cannot. */
+static struct segment *next_segment(struct survey *survey)
+{
+	if (survey->count == survey->capacity) {
+		uint32_t capacity = survey->capacity ? 4 * survey->capacity : FIRST_CAPACITY;
+		struct segment *grown =
+			capacity <= MAX_SEGMENTS ? xt_sys_map(capacity * sizeof(*grown)) : NULL;
+
+		if (!grown)
+			return NULL;
+		if (survey->segments)
+			memcpy(grown, survey->segments, survey->count * sizeof(*grown));
+		free_segments(survey);
+		survey->segments = grown;
+		survey->capacity = capacity;
+	}
+	return &survey->segments[survey->count];
+}
+
 static void note_file(struct survey *survey, const char *name)
 {
-	struct segment *segment = &survey->segments[survey->count];
+	struct segment *segment;
 	bool hidden = is_named(name, ".xtc-tail-", ".part");
 	struct stat file;
 
@@ -80,7 +106,7 @@ static void note_file(struct survey *survey, const char *name)
 		return;
 	if (hidden) {
 		remove_if_abandoned(survey, name, &file);
-	} else if (survey->count < MAX_SEGMENTS && strlen(name) < sizeof(segment->name)) {
+	} else if (strlen(name) < sizeof(segment->name) && (segment = next_segment(survey))) {
 		segment->rank = (uint64_t)file.st_mtim.tv_sec * 1000000000 + file.st_mtim.tv_nsec;
 		segment->rank &= ~INCIDENT_RANK;
 		segment->bytes =
@@ -219,5 +245,6 @@ void xt_budget_keep(const char *dir, uint64_t budget_bytes, const char *spared,
 		xt_store(estimate_bytes, survey->bytes);
 		xt_store(next_survey_ns, many ? now_ns + REST_FACTOR * (now_ns - began_ns) : 0);
 	}
+	free_segments(survey);
 	munmap(survey, sizeof(*survey));
 }

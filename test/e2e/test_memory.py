@@ -1,0 +1,29 @@
+"""Programs that lock their memory, or that have little room on a stack."""
+
+import pytest
+from harness import XTC_TAIL
+from sampling import Sampled, needs_sampler
+from scenarios import play
+
+
+@pytest.mark.parametrize("scenario", ["locks_then_records", "records_then_locks"])
+@pytest.mark.parametrize("arena", ["anonymous", "file", "memfd"])
+def test_mlockall_commits_only_what_is_claimed(scenario, arena, tmp_path):
+    env = {"XTC_TAIL_DIR": "trace", "XTC_TAIL_SPILL_ON": "USR2", "XTC_TAIL_SAMPLER": "timer",
+           "XTC_TAIL_RING": "1M", "XTC_TAIL_SHM": tmp_path if arena == "file" else ""}
+    wrapper = [XTC_TAIL, "record", "-e", "sched", "-o", "all", "--"] if arena == "memfd" else []
+    trace = play("memory_scenarios", scenario, tmp_path, wrapper, env=env, status=None)
+    if trace.done.returncode == 77:
+        pytest.skip("needs CAP_IPC_LOCK")
+    assert trace.done.returncode == 0, trace.done.stderr
+    before_kb, after_kb = trace.said["peak_kb"]
+    assert after_kb - before_kb < 64 << 10, "a quarter of XTC_TAIL_MEMORY"
+    assert trace.analysis()["event_counts"]["TaskSpawnEvent"] == 20000
+
+
+@needs_sampler
+def test_the_timer_spares_a_stack_that_has_no_room_for_a_signal(tmp_path):
+    env = {"XTC_TAIL_ENABLE": "cpu", "XTC_TAIL_SAMPLER": "timer", "XTC_TAIL_HZ": 997,
+           "XTC_TAIL_DIR": "trace", "XTC_TAIL_SPILL_ON": "exit"}
+    trace = play("memory_scenarios", "fiber_without_room_for_a_signal", tmp_path, env=env)
+    assert Sampled(trace.path).under("spins_in_no_room")

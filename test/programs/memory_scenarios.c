@@ -1,0 +1,85 @@
+/* Programs that lock their memory, or that have little room on a stack. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "burn.h"
+#include "recorded.h"
+
+#define TASKS 20000
+
+static void say_peak(void)
+{
+	FILE *file = fopen("/proc/self/status", "re");
+	char line[256];
+
+	REQUIRE(file);
+	while (fgets(line, sizeof(line), file))
+		if (strncmp(line, "VmHWM:", 6) == 0)
+			scenario_say("peak_kb", strtoull(line + 6, NULL, 10));
+	fclose(file);
+}
+
+static void lock_all(void)
+{
+	if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0)
+		exit(77);
+}
+
+/* Both ends of the arena grow, and an automatic spill looks over its directory. */
+static void record_some(void)
+{
+	static xtc_tail_task_t tasks[TASKS];
+
+	for (int i = 0; i < TASKS; i++)
+		xtc_tail_task_spawn(&tasks[i], "task");
+	burn_ms(30);
+	raise(SIGUSR2);
+	REQUIRE(status().live_tasks == TASKS);
+	say_peak();
+}
+
+SCENARIO(locks_then_records)
+{
+	lock_all();
+	say_peak();
+	xtc_tail_enable(XTC_TAIL_ALL);
+	record_some();
+}
+
+SCENARIO(records_then_locks)
+{
+	say_peak();
+	xtc_tail_enable(XTC_TAIL_ALL);
+	lock_all();
+	record_some();
+}
+
+/* It calls nothing, not even the lazy binder. */
+DISTINCT static void spins_in_no_room(void)
+{
+	for (volatile unsigned turn = 0; turn < 200000000; turn++)
+		continue;
+}
+
+/* As runtimes with tiny stacks do, it relies on handlers taking the alternate stack. */
+SCENARIO(fiber_without_room_for_a_signal)
+{
+	static char alternate[64 << 10];
+	static ucontext_t fiber, scheduler;
+	const size_t page = (size_t)getpagesize();
+	char *guard = mmap(NULL, 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	REQUIRE(mprotect(guard + page, page, PROT_READ | PROT_WRITE) == 0);
+	REQUIRE(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof(alternate)}, NULL) ==
+		0);
+	getcontext(&fiber);
+	fiber.uc_stack = (stack_t){.ss_sp = guard + page, .ss_size = 512};
+	fiber.uc_link = &scheduler;
+	makecontext(&fiber, spins_in_no_room, 0);
+	swapcontext(&scheduler, &fiber);
+}
