@@ -39,6 +39,14 @@ static bool is_fully_static(void)
 	return true;
 }
 
+/* By name, because the linker warns of any reference to dlopen() in a static program. */
+static void *open_at(const char *path)
+{
+	__typeof__(dlopen) *open_shared = dlsym(RTLD_DEFAULT, "dlopen");
+
+	return open_shared ? open_shared(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+}
+
 static void *open_library(struct xt_text *why)
 {
 	char beside[PATH_MAX];
@@ -51,7 +59,7 @@ static void *open_library(struct xt_text *why)
 		return NULL;
 	}
 	for (size_t i = 0; i < XT_COUNT(places); i++) {
-		void *library = places[i] ? dlopen(places[i], RTLD_NOW | RTLD_LOCAL) : NULL;
+		void *library = places[i] ? open_at(places[i]) : NULL;
 		const char *error = library || !places[i] ? NULL : dlerror();
 
 		if (library)
