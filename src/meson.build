@@ -22,17 +22,21 @@ xtc_tail_static = static_library(
   install: true,
 )
 
+subdir('preload')
 xtc_tail_shared = shared_library(
   'xtc_tail',
+  identity_sources,
+  c_args: recorder_args,
+  include_directories: src_inc,
   link_whole: xtc_tail_static,
   link_args: recorder_link_args,
   link_depends: version_script,
-  dependencies: threads_dep,
+  dependencies: [threads_dep, dependency('dl')],
+  gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   install: true,
 )
 
-subdir('preload')
 # It holds its own copy of the recorder, so that it is the only file a container needs.
 xtc_tail_preload = shared_library(
   'xtc_tail_preload',

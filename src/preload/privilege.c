@@ -1,4 +1,7 @@
-/* Interposers for the calls that change a process's identity, which our threads must not upset. */
+/*
+ * Interposers for the calls that change a process's identity, which our threads must not upset.
+ * The shared library has these too, since the environment can start its threads in any program.
+ */
 #include "preload/real.h"
 
 #include <grp.h>

@@ -2,9 +2,10 @@
 #ifndef XT_PRELOAD_REAL_H
 #define XT_PRELOAD_REAL_H
 
-/* Both would turn the names that we define into other names. */
+/* Each would turn the names that we define into other names. */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
+#undef _TIME_BITS
 
 #include <errno.h>
 

@@ -9,6 +9,7 @@ sample_sources = files(
   'rules.c',
   'sampler.c',
   'self.c',
+  'stack_copy.c',
   'threads.c',
   'timer.c',
   'unwind.c',

@@ -8,19 +8,16 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "record/sys.h"
 #include "sample/self.h"
+#include "sample/stack_copy.h"
 
 #define SIGNAL XT_SAMPLE_SIGNAL
 #define SLOTS 256
-#define PAGE_BYTES 4096
-#define STACK_GAP_BYTES (1 << 20) /* the kernel maps nothing this close below the main stack */
 #define SOON_NS 100000
 #define MOST_REPEATS 10000
 
@@ -42,36 +39,9 @@ struct slot {
 static struct timer {
 	struct slot *_Atomic slots;
 	_Atomic uint8_t states[SLOTS];
-	_Atomic bool kernel_copies;
 	_Atomic uint64_t lost;
-	uint64_t main_stack_top;
 	unsigned seed;
 } timer;
-
-/* The kernel reads the mask before it looks at the invalid first argument. */
-static bool is_readable(uint64_t address)
-{
-	return syscall(SYS_rt_sigprocmask, ~0, address, NULL, sizeof(uint64_t)) != 0 &&
-	       errno == EINVAL;
-}
-
-/* A fiber's stack may end anywhere. A thread's own ends below its thread pointer. */
-__attribute__((no_sanitize("address", "thread"))) static size_t
-copy_by_hand(uint64_t *to, uint64_t sp, bool on_main_stack)
-{
-	uint64_t top = on_main_stack ? timer.main_stack_top : (uintptr_t)__builtin_thread_pointer();
-	size_t most = sp < top ? xt_min(STACK_COPY_BYTES, top - sp) : STACK_COPY_BYTES;
-	size_t bytes = 0;
-
-	for (; bytes < most; bytes += sizeof(*to)) {
-		if (!on_main_stack && (!bytes || (sp + bytes) % PAGE_BYTES == 0) &&
-		    !is_readable(sp + bytes))
-			break;
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a register's value. */
-		*to++ = *(const volatile uint64_t *)(sp + bytes);
-	}
-	return bytes;
-}
 
 static void fill(struct slot *slot, const siginfo_t *info, const void *ucontext)
 {
@@ -79,17 +49,8 @@ static void fill(struct slot *slot, const siginfo_t *info, const void *ucontext)
 	slot->tid = (uint32_t)(uintptr_t)info->si_value.sival_ptr;
 	slot->overruns = (uint32_t)info->si_overrun;
 	registers_from_context(&slot->registers, ucontext);
-
-	uint64_t sp = slot->registers.values[REGISTER_SP] & ~UINT64_C(7);
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a register's value. */
-	struct iovec to = {slot->stack, STACK_COPY_BYTES}, from = {(void *)sp, STACK_COPY_BYTES};
-	/* That takes no system call, which a filter that the program has just added might kill for.
-	 */
-	bool on_main_stack = timer.main_stack_top - sp - 1 < STACK_GAP_BYTES;
-	long bytes = !on_main_stack && xt_load(timer.kernel_copies)
-			     ? syscall(SYS_process_vm_readv, slot->tid, &to, 1L, &from, 1L, 0L)
-			     : -1;
-	slot->bytes = bytes > 0 ? (size_t)bytes : copy_by_hand(slot->stack, sp, on_main_stack);
+	slot->bytes = stack_copy(slot->stack, slot->registers.values[REGISTER_SP] & ~UINT64_C(7),
+				 slot->tid);
 }
 
 static void on_signal(int number, siginfo_t *info, void *ucontext)
@@ -118,8 +79,7 @@ static void on_signal(int number, siginfo_t *info, void *ucontext)
 void timer_reset(void)
 {
 	memset(&timer, 0, sizeof(timer));
-	/* These bytes lie just above the first frame. */
-	timer.main_stack_top = getauxval(AT_RANDOM) & ~UINT64_C(7);
+	stack_copy_prepare();
 	timer.seed = (unsigned)self_now_ns();
 }
 
@@ -148,11 +108,12 @@ static bool make_slots(void)
 
 bool timer_start(void)
 {
+	/* SA_ONSTACK: a runtime whose stacks have no room for a signal's frame depends on it. */
 	struct sigaction ours = {.sa_sigaction = on_signal,
 				 .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
 	struct sigaction now;
 
-	xt_store(timer.kernel_copies, false);
+	stack_copy_through_kernel(false);
 	sigfillset(&ours.sa_mask);
 	if (!self_survives(CALL_TIMER))
 		return self_refused("timer", "a seccomp filter kills for timer_create", 0), false;
@@ -162,7 +123,7 @@ bool timer_start(void)
 	    (now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN &&
 	     now.sa_sigaction != on_signal))
 		return self_refused("timer", "the program handles SIGURG itself", 0), false;
-	xt_store(timer.kernel_copies, self_survives(CALL_READ_MEMORY));
+	stack_copy_through_kernel(self_survives(CALL_READ_MEMORY));
 	return sigaction(SIGNAL, &ours, NULL) == 0;
 }
 

@@ -155,16 +155,31 @@ def test_samples_that_land_in_cpp_exceptions(open_dir, tier):
         assert "main" in each["stack"] and any("descend" in name for name in each["stack"])
 
 
-@pytest.mark.parametrize("tier", ["bpf", "timer"])
-@pytest.mark.parametrize("scenario", [
-    "unshares", "waits_for_any_signal", "shuts_itself_in",
-    *(pytest.param(name, marks=needs_root) for name in [
-        "keeps_capabilities", "checks_that_it_has_none", "enters_mount_namespace"])])
-def test_a_program_that_believes_it_is_alone(open_dir, scenario, tier):
+CHANGES_OF_IDENTITY = ["unshares", *(pytest.param(name, marks=needs_root) for name in [
+    "keeps_capabilities", "checks_that_it_has_none", "enters_mount_namespace"])]
+
+
+def require_rights_for(scenario):
     if scenario == "enters_mount_namespace" and run(
             PROGRAMS / "identity_scenarios", scenario, status=None).returncode:
         pytest.skip("needs CAP_SYS_ADMIN")
+
+
+@pytest.mark.parametrize("tier", ["bpf", "timer"])
+@pytest.mark.parametrize("scenario", [
+    "waits_for_any_signal", "shuts_itself_in", *CHANGES_OF_IDENTITY])
+def test_a_program_that_believes_it_is_alone(open_dir, scenario, tier):
+    require_rights_for(scenario)
     trace = record(open_dir, tier, PROGRAMS / "identity_scenarios", scenario, spill_on="stall")
+    assert trace.under("afterwards")
+
+
+@pytest.mark.parametrize("scenario", [
+    "shuts_a_thread_in", "shuts_itself_in_deep_down", *CHANGES_OF_IDENTITY])
+def test_a_linked_program_that_believes_it_is_alone(open_dir, scenario):
+    require_rights_for(scenario)
+    trace = sample(scenario, open_dir, program=PROGRAMS / "identity_scenarios_linked", root=True,
+                   sampler="timer", spill_on="exit,stall")
     assert trace.under("afterwards")
 
 
@@ -282,15 +297,16 @@ def test_the_process_ends_with_its_own_last_thread(open_dir):
 
 @needs_root
 @pytest.mark.parametrize("tier", ["bpf", "timer"])
-def test_a_forked_child_that_drops_root(open_dir, tier):
-    preload = ["env", f"LD_PRELOAD={open_dir / 'libxtc_tail_preload.so'}"]
+@pytest.mark.parametrize("preloaded", [False, True])
+def test_a_forked_child_that_drops_root(open_dir, tier, preloaded):
+    preload = ["env", f"LD_PRELOAD={open_dir / 'libxtc_tail_preload.so'}"] * preloaded
     check_spin_and_sleep(sample("child_drops_root", open_dir, tier, preload, root=True,
                                 sampler=tier))
 
 
 @needs_root
 def test_a_child_that_has_dropped_root_unseen_says_what_it_lacks(open_dir):
-    trace = sample("child_drops_root", open_dir, root=True, sampler="timer")
+    trace = sample("child_drops_root_unseen", open_dir, root=True, sampler="timer")
     polls = trace.polls()
     assert "spins" in polls["spin"]["stack"] and polls["sleep"]["split"]["blocked_ns"] > 100 * MS
     [finding] = trace.analysis()["setup"]

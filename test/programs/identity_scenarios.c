@@ -108,7 +108,7 @@ SCENARIO(waits_for_any_signal)
 	afterwards();
 }
 
-SCENARIO(shuts_itself_in)
+static void shut_in(void)
 {
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -121,4 +121,30 @@ SCENARIO(shuts_itself_in)
 	REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 &&
 		prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &filter) == 0);
 	afterwards();
+}
+
+SCENARIO(shuts_itself_in)
+{
+	shut_in();
+}
+
+static void *shut_in_while_sampled(void *unused)
+{
+	burn_ms(150);
+	shut_in();
+	return unused;
+}
+
+SCENARIO(shuts_a_thread_in)
+{
+	scenario_on_thread(shut_in_while_sampled, NULL);
+}
+
+SCENARIO(shuts_itself_in_deep_down)
+{
+	volatile char filler[2 << 20];
+
+	filler[0] = 0;
+	shut_in_while_sampled(NULL);
+	REQUIRE(filler[0] == 0);
 }

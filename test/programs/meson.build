@@ -21,9 +21,7 @@ if get_option('b_sanitize') == 'none'
     'trouble_scenarios_all_static',
     trouble_sources,
     dependencies: [scenario_dep, xtc_tail_static_dep],
-    link_args: '-static',
-    # The linker warns of dlopen in any static program.
-    override_options: ['werror=false'],
+    link_args: ['-static', '-Wl,--fatal-warnings'],
   )
 endif
 
@@ -44,6 +42,13 @@ endif
 
 executable('sandbox', 'sandbox.c')
 executable('identity_scenarios', 'identity_scenarios.c', dependencies: scenario_dep)
+executable(
+  'identity_scenarios_linked',
+  'identity_scenarios.c',
+  dependencies: [scenario_dep, xtc_tail_dep],
+  override_options: ['b_asneeded=false'],
+)
+executable('memory_scenarios', 'memory_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
 if add_languages('cpp', native: false, required: false)
   executable('throws', 'throws.cpp', cpp_args: '-fomit-frame-pointer')
 endif

@@ -15,6 +15,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 #include <xtc_tail.h>
@@ -487,18 +488,29 @@ SCENARIO(main_leaves_first)
 }
 
 /* As nginx does. */
-SCENARIO(child_drops_root)
+static void drop_root_in_child(bool through_libc)
 {
 	pid_t child = fork();
 
 	if (child == 0) {
-		REQUIRE(setgid(NOBODY) == 0 && setuid(NOBODY) == 0);
+		REQUIRE(setgid(NOBODY) == 0);
+		REQUIRE((through_libc ? setuid(NOBODY) : syscall(SYS_setuid, NOBODY)) == 0);
 		poll_named("warm-up", nothing);
 		poll_named("spin", spins);
 		poll_named("sleep", calls_sleeps);
 		exit(0);
 	}
 	scenario_reap(child);
+}
+
+SCENARIO(child_drops_root)
+{
+	drop_root_in_child(true);
+}
+
+SCENARIO(child_drops_root_unseen)
+{
+	drop_root_in_child(false);
 }
 
 static void say_status(void)
