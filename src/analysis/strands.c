@@ -194,8 +194,9 @@ static void judge_all(struct strands *strands, const struct trace_process *proce
 	}
 	VEC_FOR (task, process->live_tasks) {
 		struct owned *owned = map_find(owners, task->task);
+		static const struct live_io none;
 		enum strand_verdict verdict = strand_judge_task(
-			evidence, task, owned ? evidence->ios.items + owned->first : NULL,
+			evidence, task, owned ? evidence->ios.items + owned->first : &none,
 			owned ? owned->count : 0, &strand);
 
 		file_under(strands, verdict, strand, process);

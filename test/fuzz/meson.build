@@ -1,0 +1,60 @@
+# The targets link only in the build that `tools/dev fuzz` sets up. Others describe them for lint.
+fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
+
+fuzz_inc = [src_inc, include_directories('../../tools', '../../tools/cli', '../../tools/web')]
+fuzz_command = static_library(
+  'fuzz_command',
+  cli_sources,
+  c_args: ['-Dmain=command_main', '-Dexit=command_exit', '-Wno-missing-prototypes'],
+  include_directories: fuzz_inc,
+  dependencies: cli_deps,
+  build_by_default: false,
+)
+fuzz_deps = []
+foreach dep : cli_deps
+  fuzz_deps += dep.partial_dependency(includes: true, links: true, link_args: true)
+endforeach
+fuzz_support = static_library(
+  'fuzz_support',
+  'command.c',
+  'fuzz.c',
+  dependencies: jansson_dep,
+  build_by_default: false,
+)
+
+fuzz_targets = []
+foreach name, more : {'arena': [], 'dial9': 'traces.c', 'settings': [], 'xtcl': 'traces.c'}
+  fuzz_targets += executable(
+    'fuzz_' + name,
+    name + '.c',
+    more,
+    include_directories: fuzz_inc,
+    link_whole: fuzz_support,
+    link_with: fuzz_command,
+    link_args: ['-fsanitize=fuzzer', '-no-pie'],
+    dependencies: fuzz_deps,
+    build_by_default: false,
+  )
+endforeach
+
+write_seeds = executable(
+  'write_seeds',
+  'simulation.c',
+  'write_seeds.c',
+  include_directories: src_inc,
+  link_args: '-no-pie',
+  dependencies: xtc_tail_static_dep,
+  build_by_default: false,
+)
+alias_target('fuzz', fuzz_targets, write_seeds)
+
+foreach name : fuzzing ? ['dial9', 'arena', 'xtcl', 'settings'] : []
+  test(
+    'fuzz_' + name,
+    find_program('python3'),
+    args: [files('run.py'), meson.project_build_root(), name],
+    suite: 'fuzz',
+    env: test_env,
+    timeout: 600,
+  )
+endforeach
