@@ -8,6 +8,7 @@ import pytest
 from harness import BUILD, run, xtc_tail, xtc_tail_json
 from libxtc_writer import (EXIT, GEN, IDLE, PARK, REAP, RUN, SPAWN, SUBMIT, WAKE, cycle, dial9,
                            history, task_id, xtcl)
+from scenarios import Recording
 
 FORMATS = {"xtcl": xtcl, "xtcl-2": lambda records: xtcl(records, 2),
            "xtcl-gzip": lambda records: gzip.compress(xtcl(records)), "dial9": dial9}
@@ -116,3 +117,9 @@ def test_our_dump_parses_as_the_format_says(tmp_path):
                 pass
     assert len(kinds) == count
     assert [kinds.count(kind) for kind in (SPAWN, RUN, PARK, WAKE, EXIT)] == [4, 16, 12, 12, 4]
+
+
+def test_parked_tasks_are_listed_in_order(tmp_path):
+    records = [record for local in range(1, 30) for record in cycle(2 * local, local, steps=())]
+    listed = Recording(save(tmp_path, xtcl(records))).fields("XtcInFlightEvent")
+    assert [task["task_id"] for task in listed] == [task_id(local) for local in range(1, 30)]
