@@ -5,7 +5,10 @@
 #include "preload/real.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "preload/loop.h"
 #include "record/uring_abi.h"
@@ -22,26 +25,69 @@ struct call {
 	bool parked;
 };
 
-/* RTLD_NEXT misses a liburing that came in with a plugin, which is how qemu may load it. */
-static void find_in_plugin(struct xt_real *real)
+struct object {
+	size_t skip;
+	char path[PATH_MAX];
+};
+
+static int take_path(struct dl_phdr_info *info, size_t size, void *self)
+{
+	struct object *object = self;
+
+	(void)size;
+	return !object->skip-- &&
+	       snprintf(object->path, sizeof(object->path), "%s", info->dlpi_name) >= 0;
+}
+
+static bool is_ours(const void *function)
+{
+	Dl_info theirs, ours;
+
+	return dladdr(function, &theirs) && dladdr((void *)take_path, &ours) &&
+	       theirs.dli_fbase == ours.dli_fbase;
+}
+
+/*
+ * RTLD_NEXT misses a liburing that came in with a plugin or a language's bindings, though its calls
+ * to itself still come here. It may be liburing-ffi, a renamed copy or part of the plugin, so every
+ * object is asked: outside dl_iterate_phdr(), whose lock must not be held for dlopen().
+ */
+__attribute__((noinline)) static bool find_anywhere(struct xt_real *real)
 {
 	int saved = errno;
-	void *library = xt_real_find(real) ? NULL : dlopen("liburing.so.2", RTLD_NOW | RTLD_NOLOAD);
+	void *found = xt_real_find(real);
+	struct object object;
 
-	if (library)
-		xt_store(real->function, dlsym(library, real->name));
+	for (size_t number = 0;
+	     !found && (object.skip = number, dl_iterate_phdr(take_path, &object)); number++) {
+		void *library = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
+
+		found = library ? dlsym(library, real->name) : NULL;
+		found = found && !is_ours(found) ? found : NULL;
+		/* The one that has it stays open, since we go on calling it. */
+		if (library && !found)
+			dlclose(library);
+	}
+	dlerror();
+	xt_store(real->function, found);
 	errno = saved;
+	return found;
 }
 
 #define LIBURING(name, ...)                                                                        \
-	((xt_load(real_##name.function) ? (void)0 : find_in_plugin(&real_##name)),                 \
-	 XT_REAL(name, __VA_ARGS__))
+	(xt_load(real_##name.function) || find_anywhere(&real_##name) ? XT_REAL(name, __VA_ARGS__) \
+								      : -ENOSYS)
+
+static bool can_read(const struct io_uring *ring)
+{
+	return xtc_tail_on(XTC_TAIL_SCHED) && ring &&
+	       xt_is_liburing2((const struct xt_liburing *)ring);
+}
 
 /* liburing calls its own exports, and a program that has the wrappers has said it all already. */
 static bool is_followed(const struct io_uring *ring)
 {
-	return xtc_tail_on(XTC_TAIL_SCHED) && ring && !xt_self.uring_calls &&
-	       !xt_self.uring_wrapped;
+	return can_read(ring) && !xt_self.uring_calls && !xt_self.uring_wrapped;
 }
 
 static struct call begin(struct xt_wait wait, const struct io_uring *ring, unsigned what,
@@ -115,10 +161,31 @@ XT_INTERPOSE(int, io_uring_submit_and_wait_min_timeout, struct io_uring *ring,
 	       wait_nr, timeout, least_us, mask);
 }
 
+XT_INTERPOSE(int, io_uring_submit_and_wait_reg, struct io_uring *ring, struct io_uring_cqe **cqe,
+	     unsigned wait_nr, int index)
+{
+	FOLLOW(BOTH, wait_nr, result >= 0 && *cqe, io_uring_submit_and_wait_reg, ring, cqe, wait_nr,
+	       index);
+}
+
+XT_INTERPOSE(int, io_uring_wait_cqes_min_timeout, struct io_uring *ring, struct io_uring_cqe **cqe,
+	     unsigned wait_nr, void *timeout, unsigned least_us, sigset_t *mask)
+{
+	FOLLOW(XT_CALL_LOOKS, wait_nr, result >= 0 && *cqe, io_uring_wait_cqes_min_timeout, ring,
+	       cqe, wait_nr, timeout, least_us, mask);
+}
+
+/* The last chance to read the completions that the program has consumed. */
+XT_INTERPOSE(int, io_uring_resize_rings, struct io_uring *ring, void *params)
+{
+	FOLLOW(0, 0, 0, io_uring_resize_rings, ring, params);
+}
+
 /* Before Linux 5.11 a timeout is an SQE, and submitting it submits the rest. */
 static unsigned timed(const struct io_uring *ring, const void *timeout)
 {
-	return timeout && !(((const struct xt_liburing *)ring)->features & XT_FEAT_EXT_ARG)
+	return timeout && can_read(ring) &&
+			       !(((const struct xt_liburing *)ring)->features & XT_FEAT_EXT_ARG)
 		       ? BOTH
 		       : XT_CALL_LOOKS;
 }
@@ -154,7 +221,8 @@ XT_INTERPOSE(int, io_uring_peek_batch_cqe, struct io_uring *ring, struct io_urin
 			 : 0;
 	int handed = LIBURING(io_uring_peek_batch_cqe, ring, cqes, count);
 
-	end((struct call){followed ? ring : NULL, begun}, 0, handed > 0 ? (unsigned)handed : 0);
+	handed = handed > 0 ? handed : 0;
+	end((struct call){followed ? ring : NULL, begun}, 0, (unsigned)handed);
 	if (followed && (unsigned)handed == count)
 		(xtc_tail_uring_budget_filled)(ring, count);
 	return handed;
@@ -163,7 +231,7 @@ XT_INTERPOSE(int, io_uring_peek_batch_cqe, struct io_uring *ring, struct io_urin
 /* It returns nothing; the int is for XT_REAL's sake. */
 XT_INTERPOSE(int, io_uring_queue_exit, struct io_uring *ring)
 {
-	if (xtc_tail_on(XTC_TAIL_SCHED) && ring) {
+	if (can_read(ring)) {
 		xtc_tail_uring_closing(ring);
 		xt_loop_forget(((const struct xt_liburing *)ring)->fd);
 	}

@@ -80,6 +80,8 @@ static inline struct xt_opcode xt_opcode(unsigned long number)
 		{"readv_fixed", XT_OP_BY_FD},
 		{"writev_fixed", XT_OP_BY_FD},
 		{"pipe", XT_OP_PROMPT},
+		{"nop128", XT_OP_PROMPT},
+		{"uring_cmd128"},
 	};
 
 	return number < sizeof(table) / sizeof(*table) ? table[number] : (struct xt_opcode){0};

@@ -6,12 +6,14 @@
 #ifndef XT_RECORD_URING_ABI_H
 #define XT_RECORD_URING_ABI_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define XT_SETUP_SQPOLL (1U << 1)
 #define XT_SETUP_SQE128 (1U << 10)
 #define XT_SETUP_CQE32 (1U << 11)
+#define XT_SETUP_DEFER_TASKRUN (1U << 13)
 /* Later flags change how the queues are laid out or indexed. */
 #define XT_SETUP_UNDERSTOOD ((1U << 18) - 1)
 
@@ -65,6 +67,15 @@ struct __attribute__((may_alias)) xt_liburing {
 	int fd;
 	unsigned features;
 };
+
+/*
+ * liburing.so.1 has the same calls and a shorter struct, with a pointer where the padding is. In
+ * liburing 2 that holds zeros, or since 2.3 the queue's mask and size.
+ */
+static inline bool xt_is_liburing2(const struct xt_liburing *ring)
+{
+	return ring->sq.pad[1] ? ring->sq.pad[0] == ring->sq.pad[1] - 1 : !ring->sq.pad[0];
+}
 
 /* Acquire: the kernel releases a tail after the entries before it. */
 static inline uint32_t xt_shared(const unsigned *word)

@@ -229,6 +229,7 @@ void xt_uring_reap(const struct xt_ring_call *call, unsigned count, unsigned fla
 	uint32_t head = xt_shared(call->ring->cq.head), tail = xt_shared(call->ring->cq.tail);
 	uint32_t end = head + (uint32_t)xt_min(count, tail - head);
 
+	xt_uring_check_size(call);
 	if (xt_unlikely((int32_t)(head - xt_load(uring->cq_head)) > 0))
 		reap_until(call, head, XT_IO_LATE);
 	if ((int32_t)(end - xt_load(uring->cq_head)) > 0)

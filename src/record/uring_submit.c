@@ -114,7 +114,7 @@ void xt_uring_flush(const struct xt_ring_call *call, uint64_t task)
 	const struct xt_liburing *ring = call->ring;
 	struct xt_uring *uring = call->uring;
 	uint32_t position = xt_load(uring->sq_tail), end = ring->sq.taken;
-	uint32_t entries = xt_load(uring->sq_entries);
+	uint32_t entries = *ring->sq.entries;
 	unsigned shift = (ring->flags & XT_SETUP_SQE128) != 0;
 	bool own_timeouts = !(ring->features & XT_FEAT_EXT_ARG);
 	unsigned chain = 0;
@@ -122,6 +122,7 @@ void xt_uring_flush(const struct xt_ring_call *call, uint64_t task)
 	xt_store(uring->submitting, true);
 	if (position == end)
 		return;
+	xt_uring_check_size(call);
 	xt_idle_end(call->w);
 	/* Some call that we did not see has submitted. What it completed may be gone already. */
 	if (xt_unlikely(ring->sq.flushed - position > own_timeouts))

@@ -73,22 +73,47 @@ void xt_uring_leave(struct xt_writer *w, struct xt_uring *uring)
 	xt_release(uring->epoch, 0);
 }
 
-static void describe(struct xt_uring *uring, const struct xt_liburing *ring, uint64_t now)
+static uint64_t inode_of(const struct xt_liburing *ring)
 {
+	int saved = errno;
 	struct stat file;
+	uint64_t inode = fstat(ring->fd, &file) == 0 ? file.st_ino : 0;
 
+	errno = saved;
+	return inode;
+}
+
+static void locate(struct xt_uring *uring, const struct xt_liburing *ring)
+{
 	xt_store(uring->cq_head_at, (uintptr_t)ring->cq.head);
 	xt_store(uring->cq_tail_at, (uintptr_t)ring->cq.tail);
 	xt_store(uring->cqes_at, (uintptr_t)ring->cq.cqes);
 	xt_store(uring->sq_head_at, (uintptr_t)ring->sq.head);
 	xt_store(uring->sq_tail_at, (uintptr_t)ring->sq.tail);
 	xt_store(uring->sq_flags_at, (uintptr_t)ring->sq.flags);
-	xt_store(uring->inode, fstat(ring->fd, &file) == 0 ? file.st_ino : 0);
+	xt_store(uring->sq_entries, *ring->sq.entries);
+	xt_store(uring->cq_entries, *ring->cq.entries);
+}
+
+void xt_uring_resized(struct xt_uring *uring, const struct xt_liburing *ring)
+{
+	uint32_t head = xt_shared(ring->cq.head);
+
+	locate(uring, ring);
+	/* The kernel keeps the positions, but copies no completion that had been consumed. */
+	if ((int32_t)(head - xt_load(uring->cq_head)) > 0) {
+		xt_uring_note(uring, XT_URING_MISSED);
+		xt_store(uring->cq_head, head);
+	}
+}
+
+static void describe(struct xt_uring *uring, const struct xt_liburing *ring, uint64_t now)
+{
+	locate(uring, ring);
+	xt_store(uring->inode, inode_of(ring));
 	xt_store(uring->joined_ns, now);
 	xt_store(uring->fd, ring->fd);
 	xt_store(uring->setup_flags, ring->flags);
-	xt_store(uring->sq_entries, *ring->sq.entries);
-	xt_store(uring->cq_entries, *ring->cq.entries);
 	xt_store(uring->notes, ring->sq.flushed ? XT_URING_JOINED_LATE : 0);
 
 	xt_store(uring->sq_head, xt_shared(ring->sq.head));
@@ -157,10 +182,29 @@ static struct xt_uring *find(struct xt_writer *w, const struct xt_liburing *ring
 	return NULL;
 }
 
+/* Only a ring with this flag, and so with one thread, can be resized. It moves, but keeps its file.
+ */
+static struct xt_uring *find_resized(struct xt_writer *w, const struct xt_liburing *ring)
+{
+	struct xt_uring *urings = w->arena->urings;
+
+	for (uint32_t i = 0; ring->flags & XT_SETUP_DEFER_TASKRUN && ring->fd >= 0 &&
+			     i < xt_load(w->arena->urings_used);
+	     i++)
+		if (xt_acquire(urings[i].epoch) == xt_load(w->ring->epoch) &&
+		    xt_load(urings[i].cq_head_at) && xt_load(urings[i].fd) == ring->fd &&
+		    xt_load(urings[i].inode) == inode_of(ring)) {
+			xt_uring_resized(&urings[i], ring);
+			return &urings[i];
+		}
+	return NULL;
+}
+
 struct xt_uring *xt_uring_search(struct xt_writer *w, const struct xt_liburing *ring, bool join)
 {
 	struct xt_uring *uring = find(w, ring);
 
+	uring = uring ? uring : find_resized(w, ring);
 	if (uring || !join)
 		return uring;
 	uring = ring->flags & ~XT_SETUP_UNDERSTOOD ? NULL : claim_any(w->arena);

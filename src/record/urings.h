@@ -27,6 +27,18 @@ struct xt_ring_call {
 /* The ring's descriptor in this epoch; with `join`, made if need be. NULL if it has none. */
 struct xt_uring *xt_uring_search(struct xt_writer *w, const struct xt_liburing *ring, bool join);
 
+/* Takes up the ring's new addresses and sizes. */
+void xt_uring_resized(struct xt_uring *uring, const struct xt_liburing *ring);
+
+/* Before a queue is indexed: after two resizes, a ring may be back at its address with another
+ * size. */
+XT_INLINE void xt_uring_check_size(const struct xt_ring_call *call)
+{
+	if (xt_unlikely(xt_load(call->uring->sq_entries) != *call->ring->sq.entries ||
+			xt_load(call->uring->cq_entries) != *call->ring->cq.entries))
+		xt_uring_resized(call->uring, call->ring);
+}
+
 XT_INLINE struct xt_uring *xt_uring_of(struct xt_writer *w, const struct xt_liburing *ring)
 {
 	struct xt_uring *uring = &w->arena->urings[w->uring];

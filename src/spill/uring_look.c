@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "record/process.h"
 #include "record/sys.h"
 #include "record/uring_abi.h"
 
@@ -91,6 +92,12 @@ static bool is_field(const char *line, const char *key, uint64_t *number)
 	return strncmp(line, key, strlen(key)) == 0 && number_after(line, key, number);
 }
 
+/* It begins with its slot, padded to five columns; or in the overflow list, with spaces. */
+static bool is_entry(const char *line)
+{
+	return *line == ' ' || (*line >= '1' && *line <= '9');
+}
+
 static void take_line(struct listing *listing, const char *line)
 {
 	struct xt_uring_state *state = &listing->state;
@@ -107,11 +114,11 @@ static void take_line(struct listing *listing, const char *line)
 	else if (is_field(line, "CqTail:", &number))
 		state->cq_tail = (uint32_t)number;
 	else if (is_field(line, "CQEs:", &number))
-		listing->whole = true;
+		listing->whole = listing->same_file;
 	else if (strcmp(line, "CqOverflowList:") == 0)
 		listing->in_overflow = true;
-	else if (listing->same_file && listing->whole && *line == ' ' &&
-		 number_after(line, "user_data", &number) && number_after(line, ", res", &result))
+	else if (listing->whole && is_entry(line) && number_after(line, "user_data", &number) &&
+		 number_after(line, ", res", &result))
 		take_completion(listing, number, result);
 }
 
@@ -153,6 +160,62 @@ static void read_listing(struct listing *listing, const char *proc_dir)
 	xt_sys_close(fd);
 }
 
+/* Through a pipe, where memory that has been unmapped is an error. At most PIPE_BUF bytes. */
+static bool copy(const int pipe_fds[2], void *into, uint64_t address, size_t bytes)
+{
+	return syscall(SYS_write, pipe_fds[1], address, bytes) == (long)bytes &&
+	       syscall(SYS_read, pipe_fds[0], into, bytes) == (long)bytes;
+}
+
+static bool copy_ring(struct listing *listing, const int pipe_fds[2])
+{
+	const struct xt_uring *uring = listing->uring;
+	struct xt_uring_state *state = &listing->state;
+	uint32_t entries = xt_load(uring->cq_entries), flags;
+	size_t stride = sizeof(struct xt_cqe) << !!(xt_load(uring->setup_flags) & XT_SETUP_CQE32);
+	char *text = listing->look->text;
+
+	/* The positions also show that the memory is still this ring's. What overflowed is not in
+	 * it. */
+	if (!copy(pipe_fds, &state->sq_head, xt_load(uring->sq_head_at), sizeof(uint32_t)) ||
+	    !copy(pipe_fds, &state->sq_tail, xt_load(uring->sq_tail_at), sizeof(uint32_t)) ||
+	    !copy(pipe_fds, &state->cq_head, xt_load(uring->cq_head_at), sizeof(uint32_t)) ||
+	    !copy(pipe_fds, &state->cq_tail, xt_load(uring->cq_tail_at), sizeof(uint32_t)) ||
+	    !copy(pipe_fds, &flags, xt_load(uring->sq_flags_at), sizeof(flags)) ||
+	    flags & XT_SQ_CQ_OVERFLOW ||
+	    state->sq_tail - xt_load(uring->sq_tail) > 1 /* liburing's own timeout */ ||
+	    state->cq_tail - state->cq_head > entries)
+		return false;
+	for (listing->position = state->cq_head; listing->position != state->cq_tail;) {
+		size_t slot = listing->position & (entries - 1);
+		size_t bytes =
+			xt_min(xt_min(state->cq_tail - listing->position, entries - slot) * stride,
+			       sizeof(listing->look->text));
+		struct xt_cqe cqe;
+
+		if (!copy(pipe_fds, text, xt_load(uring->cqes_at) + slot * stride, bytes))
+			return false;
+		for (size_t at = 0; at < bytes; at += stride) {
+			memcpy(&cqe, text + at, sizeof(cqe));
+			take_completion(listing, cqe.user_data, (uint64_t)cqe.result);
+		}
+	}
+	return true;
+}
+
+/* Linux lists no completions before 5.16, and a registered ring need have no descriptor. */
+static void read_memory(struct listing *listing)
+{
+	int pipe_fds[2];
+
+	if (pipe2(pipe_fds, O_CLOEXEC | O_NONBLOCK) != 0)
+		return;
+	listing->in_overflow = false; /* the descriptor may be another ring's by now */
+	listing->whole = copy_ring(listing, pipe_fds);
+	xt_sys_close(pipe_fds[0]);
+	xt_sys_close(pipe_fds[1]);
+}
+
 static const char *thread_state(struct xt_uring_look *look, const char *proc_dir, uint32_t tid)
 {
 	char line[128];
@@ -190,7 +253,7 @@ static struct xt_uring_state recorded_state(const struct xt_uring *uring)
 }
 
 static void look_at(struct xt_uring_look *look, const struct xt_uring *uring, uint32_t index,
-		    const char *proc_dir, uint64_t now_ns)
+		    const char *proc_dir, bool own, uint64_t now_ns)
 {
 	struct xt_uring_state *state = &look->urings[index];
 	bool served = state->polled_ns + SERVED_WITHIN_NS > now_ns && !state->overflow &&
@@ -203,7 +266,9 @@ static void look_at(struct xt_uring_look *look, const struct xt_uring *uring, ui
 		listing.state.overflow = false;
 		listing.state.looked_ns = xt_clock_ns(CLOCK_MONOTONIC);
 		read_listing(&listing, proc_dir);
-		if (!listing.same_file || listing.crowded)
+		if (own && !listing.whole)
+			read_memory(&listing);
+		if (listing.crowded || !(listing.same_file || listing.whole))
 			break;
 		listing.state.live = listing.state.head_known = true;
 		if (listing.whole)
@@ -225,6 +290,11 @@ static bool has_same_ids(struct xt_uring_look *look, const struct xt_view *view,
 	return stat(path_of(look, proc_dir, "/task/", view->layout.pid, ""), &found) == 0;
 }
 
+static bool is_own(const struct xt_view *view)
+{
+	return view->arena == xt_process.arena;
+}
+
 void xt_uring_look(struct xt_uring_look *look, const struct xt_view *view, const char *proc_dir,
 		   uint64_t now_ns)
 {
@@ -237,7 +307,7 @@ void xt_uring_look(struct xt_uring_look *look, const struct xt_view *view, const
 			continue;
 		look->urings[i] = recorded_state(uring);
 		if (proc_dir)
-			look_at(look, uring, i, proc_dir, now_ns);
+			look_at(look, uring, i, proc_dir, is_own(view), now_ns);
 		if (!same_ids)
 			look->urings[i].thread = "";
 	}

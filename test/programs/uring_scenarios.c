@@ -7,10 +7,13 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "xtc_tail.h"
@@ -28,6 +31,8 @@
 	((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 
 #define SPLIT_OPERATIONS 20000
+#define REGISTER_RESIZE_RINGS 33
+#define SKIP 77
 
 static struct io_uring ring;
 static int pair[2];
@@ -259,6 +264,79 @@ static void left_unreaped(void)
 	wait_quietly();
 }
 
+static void nops(int count)
+{
+	for (int i = 0; i < count; i++) {
+		prepare(IORING_OP_NOP, 1, 0);
+		REQUIRE(URING(submit)(&ring) == 1 && reap() == 0);
+	}
+}
+
+static void last_unheeded(void)
+{
+	prepare(IORING_OP_NOP, 2, 0);
+	park(IORING_OP_NOP);
+	REQUIRE(URING(submit)(&ring) == 1);
+}
+
+/* procfs writes a slot from 10,000 up with no space before it. */
+static void far_slot_unheeded(void)
+{
+	nops(10001);
+	last_unheeded();
+}
+
+/* As io_uring_close_ring_fd() leaves it. procfs then shows no more than it does before Linux 5.16.
+ */
+static void closed_unheeded(void)
+{
+	if (io_uring_register_ring_fd(&ring) != 1)
+		exit(SKIP);
+	close(ring.ring_fd);
+	ring.ring_fd = -1;
+	nops(11);
+	last_unheeded();
+}
+
+/* As io_uring_resize_rings() does it, which liburing has from 2.9. */
+static void resize(unsigned entries, bool in_place)
+{
+	struct io_uring_params params = {.sq_entries = entries};
+	struct io_uring old = ring, mapped;
+
+	if (syscall(SYS_io_uring_register, ring.ring_fd, REGISTER_RESIZE_RINGS, &params, 1) != 0)
+		exit(SKIP);
+	params.features = ring.features;
+	if (in_place)
+		munmap(old.sq.ring_ptr, old.sq.ring_sz);
+	REQUIRE(io_uring_queue_mmap(ring.ring_fd, &params, &mapped) == 0);
+	if (!in_place)
+		munmap(old.sq.ring_ptr, old.sq.ring_sz);
+	munmap(old.sq.sqes, old.sq.ring_entries * sizeof(*old.sq.sqes));
+	ring.sq = mapped.sq;
+	ring.cq = mapped.cq;
+	ring.sq.sqe_head = ring.sq.sqe_tail = old.sq.sqe_tail;
+	for (unsigned i = 0; i < params.sq_entries; i++)
+		ring.sq.array[i] = i;
+}
+
+/* One operation is in flight throughout. A ring that is resized twice may also end up where it was.
+ */
+static void resized(void)
+{
+	static const unsigned sizes[] = {32, 2, 16, 4};
+
+	wait_quietly();
+	for (unsigned i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
+		URING(get_events)(&ring);
+		resize(sizes[i], i % 2);
+		nops(50);
+	}
+	REQUIRE(write(pair[1], "x", 1) == 1 && reap() == 1);
+	resume();
+	wait_quietly();
+}
+
 static const struct scenario {
 	const char *name;
 	void (*run)(void);
@@ -280,6 +358,9 @@ static const struct scenario {
 	{"split-threads", split_threads, IORING_SETUP_CQSIZE},
 	{"toggled", toggled},
 	{"left-unreaped", left_unreaped},
+	{"far-slot-unheeded", far_slot_unheeded, IORING_SETUP_CQSIZE},
+	{"closed-unheeded", closed_unheeded},
+	{"resized", resized, IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN},
 };
 
 int main(int argc, char **argv)
@@ -292,11 +373,11 @@ int main(int argc, char **argv)
 	HOOK(enable(xtc_tail_from_env() | XTC_TAIL_SCHED));
 
 	struct io_uring_params params = {
-		.flags = scenario->flags, .cq_entries = 4096, .sq_thread_idle = 1};
+		.flags = scenario->flags, .cq_entries = 16384, .sq_thread_idle = 1};
 	int error = -URING(queue_init_params)(4, &ring, &params);
 	if (error) {
 		fprintf(stderr, "io_uring: %s\n", strerror(error));
-		return 77;
+		return SKIP;
 	}
 	HOOK(task_spawn(&task, "subject"));
 	HOOK(task_run(&task));
