@@ -29,7 +29,8 @@ static void copy_arena(void)
 	const struct xt_arena *arena = xt_process_arena();
 	void *copy = xt_sys_map(arena->layout.bytes);
 
-	memcpy(copy, arena, arena->layout.bytes);
+	memcpy(copy, arena,
+	       arena->layout.pool_at + (xt_load(arena->marks) & UINT32_MAX) * XT_CHUNK_BYTES);
 	ck_assert_ptr_null(xt_view_open(&view, copy, arena->layout.bytes, true));
 }
 
