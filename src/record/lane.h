@@ -15,28 +15,56 @@ XT_INLINE enum xt_lane_state xt_lane_state(const struct xt_writer *w)
 	return xt_load(w->ring->lane.state);
 }
 
-/* The lane is active and there is room for the record. Leaves the task's spans to the caller. */
-XT_INLINE void xt_lane_put_run(struct xt_writer *w, struct xt_task task, uint64_t now)
+/* Notes a poll's start in the entry, and returns how long the task had been ready. */
+XT_INLINE uint64_t xt_entry_run(struct xt_entry *entry, uint16_t worker, uint64_t now)
 {
-	struct xt_lane *lane = &w->ring->lane;
-	struct xt_entry *entry = task.entry;
-	uint64_t poll = xt_task_poll_word(task);
-	uint64_t ready_ns = now;
+	uint64_t woken_ns = xt_load(entry->woken_ns);
+	uint64_t delay_ns = 0;
 
-	if (entry) {
-		uint64_t woken_ns = xt_load(entry->woken_ns);
-		if (woken_ns > xt_load(entry->run_ns))
-			ready_ns = xt_min(xt_max(woken_ns, xt_load(entry->stopped_ns)), now);
-		xt_store(entry->run_ns, now);
-		xt_store(entry->worker, w->worker);
-		xt_store(entry->stage, XT_STAGE_RUNNING);
-	}
-	xt_put(w, XT_REC_RUN, 0, w->queue_depth, now, 2, poll, now - ready_ns);
-	xt_store(lane->poll, poll);
+	if (woken_ns > xt_load(entry->run_ns))
+		delay_ns = now - xt_min(xt_max(woken_ns, xt_load(entry->stopped_ns)), now);
+	xt_store(entry->run_ns, now);
+	xt_store(entry->worker, worker);
+	xt_store(entry->stage, XT_STAGE_RUNNING);
+	return delay_ns;
+}
+
+/* A poll's start, but for its record. */
+struct xt_run {
+	uint64_t poll;
+	uint64_t delay_ns;
+};
+
+/* Leaves the task's spans to the caller. */
+XT_INLINE struct xt_run xt_lane_begin_run(struct xt_writer *w, struct xt_task task, uint64_t now)
+{
+	w->task = task.handle;
+	w->entry = task.entry;
+
+	uint64_t poll = xt_task_poll_word(task);
+	return (struct xt_run){poll, task.entry ? xt_entry_run(task.entry, w->worker, now) : 0};
+}
+
+/* Adds its record to `draft`, and commits that. */
+XT_INLINE void xt_lane_commit_run(struct xt_writer *w, struct xt_draft *draft, struct xt_run run,
+				  uint64_t now)
+{
+	xt_draft_add(draft, XT_REC_RUN, 0, w->queue_depth, now, 2, run.poll, run.delay_ns);
+	xt_draft_commit(w, draft);
+
+	struct xt_lane *lane = &w->ring->lane;
+	xt_store(lane->poll, run.poll);
 	xt_store(lane->poll_ns, now);
 	xt_store(lane->state, XT_LANE_POLLING);
-	w->task = task.handle;
-	w->entry = entry;
+}
+
+/* Both, where the lane is active and there is room for the record. */
+XT_INLINE void xt_lane_put_run(struct xt_writer *w, struct xt_task task, uint64_t now)
+{
+	struct xt_run run = xt_lane_begin_run(w, task, now);
+	struct xt_draft draft = xt_draft_begin(w);
+
+	xt_lane_commit_run(w, &draft, run, now);
 }
 
 XT_INLINE void xt_entry_stop(struct xt_entry *entry, unsigned end, uint64_t detail, uint64_t now)
@@ -61,7 +89,26 @@ XT_INLINE void xt_lane_put_end(struct xt_writer *w, unsigned end, uint64_t detai
 /* The entry of the task being polled, unless another thread has ended that task meanwhile. */
 XT_INLINE struct xt_entry *xt_lane_entry(const struct xt_writer *w)
 {
-	return w->entry && (xt_load(w->entry->tag) ^ w->task) >> XT_ID_SHIFT == 0 ? w->entry : NULL;
+	struct xt_entry *entry = w->entry;
+	uint64_t task = w->task;
+
+	return entry && (xt_load(entry->tag) ^ task) <= XT_ID_LOW ? entry : NULL;
+}
+
+/* The same, if this is that task and the end of its poll takes a single record. */
+XT_INLINE struct xt_entry *xt_lane_ends_simply(const struct xt_writer *w, uint64_t handle)
+{
+	struct xt_entry *entry = xt_likely(handle == w->task) ? xt_lane_entry(w) : NULL;
+
+	return xt_likely(entry && !w->nesting && !xt_load(entry->link)) ? entry : NULL;
+}
+
+/* The task, if it is in the table and current and the start of its poll takes a single record. */
+XT_INLINE struct xt_task xt_lane_runs_simply(const struct xt_writer *w, uint64_t handle)
+{
+	struct xt_entry *entry = xt_entry_find_seen(w, handle, w->task_tag);
+
+	return (struct xt_task){handle, xt_likely(entry && !xt_load(entry->link)) ? entry : NULL};
 }
 
 void xt_lane_unpark(struct xt_writer *w, uint64_t now);

@@ -90,22 +90,15 @@ void(xtc_tail_task_adopt)(xtc_tail_task_t *task, const char *name, const char *f
 	xt_leave(w);
 }
 
-/* Fills in `known` if the task is in the table and current. */
-XT_INLINE bool is_known(const struct xt_writer *w, const xtc_tail_task_t *task,
-			struct xt_task *known)
+/* Enters and reads the clock, if that takes no call and there is room. */
+XT_INLINE bool begin_quickly(struct xt_writer *w, unsigned words, uint64_t *now)
 {
-	if (xt_unlikely(!task))
+	if (!xt_try_enter(w, XTC_TAIL_SCHED))
 		return false;
-	known->handle = xt_task_handle(task);
-	known->entry = xt_entry_find(w, known->handle, w->task_tag);
-	return known->entry != NULL;
-}
-
-/* Whether the task is the one being polled, in a poll whose end takes a single record. */
-XT_INLINE bool ends_simply(const struct xt_writer *w, const xtc_tail_task_t *task)
-{
-	return xt_likely(task && xt_task_handle(task) == w->task && xt_lane_entry(w) &&
-			 !(xt_load(w->entry->link) | w->nesting));
+	if (xt_has_room(w, words) && xt_clock_try(&w->clock, now))
+		return true;
+	xt_leave(w);
+	return false;
 }
 
 GENERAL void wake(xtc_tail_task_t *task)
@@ -115,6 +108,7 @@ GENERAL void wake(xtc_tail_task_t *task)
 	if (w) {
 		uint64_t now = xt_clock_now(&w->clock);
 		xt_task_wake(w, xt_task_meet(w, task, XT_MAY_BE_DEAD, now), now);
+		xt_table_see(w);
 		xt_leave(w);
 	}
 }
@@ -122,13 +116,14 @@ GENERAL void wake(xtc_tail_task_t *task)
 void(xtc_tail_task_wake)(xtc_tail_task_t *task)
 {
 	struct xt_writer *w = &xt_self;
-	struct xt_task known;
 	uint64_t now;
 
-	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
-		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, 3) &&
-		    is_known(w, task, &known)) {
-			xt_task_put_wake(w, known, now);
+	if (xt_likely(task) && begin_quickly(w, XT_WAKE_WORDS, &now)) {
+		uint64_t handle = xt_task_handle(task);
+		struct xt_entry *entry = xt_entry_find_seen(w, handle, w->task_tag);
+
+		if (xt_likely(entry)) {
+			xt_task_put_wake(w, (struct xt_task){handle, entry}, now);
 			xt_leave(w);
 			return;
 		}
@@ -150,20 +145,20 @@ GENERAL void change_task(xtc_tail_task_t *from, unsigned end, uint64_t detail, x
 				    now);
 	if (to)
 		xt_lane_run(w, xt_task_meet(w, to, XT_MUST_BE_ALIVE, now), now);
+	xt_table_see(w);
 	xt_leave(w);
 }
 
 void(xtc_tail_task_run)(xtc_tail_task_t *task)
 {
 	struct xt_writer *w = &xt_self;
-	struct xt_task known;
 	uint64_t now;
 
-	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
-		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, XT_RUN_WORDS) &&
-		    xt_likely(xt_lane_state(w) == XT_LANE_ACTIVE) && is_known(w, task, &known) &&
-		    xt_likely(!xt_load(known.entry->link))) {
-			xt_lane_put_run(w, known, now);
+	if (xt_likely(task) && begin_quickly(w, XT_RUN_WORDS, &now)) {
+		struct xt_task next = xt_lane_runs_simply(w, xt_task_handle(task));
+
+		if (xt_likely(next.entry && xt_lane_state(w) == XT_LANE_ACTIVE)) {
+			xt_lane_put_run(w, next, now);
 			xt_leave(w);
 			return;
 		}
@@ -177,10 +172,11 @@ XT_INLINE void stop_task(xtc_tail_task_t *task, unsigned end, uint64_t detail)
 	struct xt_writer *w = &xt_self;
 	uint64_t now;
 
-	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
-		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, XT_END_WORDS) &&
-		    ends_simply(w, task)) {
-			xt_entry_stop(w->entry, end, detail, now);
+	if (xt_likely(task) && begin_quickly(w, XT_END_WORDS, &now)) {
+		struct xt_entry *entry = xt_lane_ends_simply(w, xt_task_handle(task));
+
+		if (xt_likely(entry)) {
+			xt_entry_stop(entry, end, detail, now);
 			xt_lane_put_end(w, end, detail, now);
 			xt_leave(w);
 			return;
@@ -203,16 +199,21 @@ void(xtc_tail_task_park_on)(xtc_tail_task_t *task, xtc_tail_wait_t wait, uint64_
 void(xtc_tail_task_switch)(xtc_tail_task_t *from, xtc_tail_task_t *to)
 {
 	struct xt_writer *w = &xt_self;
-	struct xt_task next;
 	uint64_t now;
 
-	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
-		if (xt_clock_try(&w->clock, &now) && xt_has_room(w, XT_END_WORDS + XT_RUN_WORDS) &&
-		    ends_simply(w, from) && is_known(w, to, &next) &&
-		    xt_likely(!xt_load(next.entry->link))) {
-			xt_entry_stop(w->entry, XT_END_PARKED, 0, now);
-			xt_put(w, XT_REC_END, XT_END_PARKED, 0, now, 1, 0, 0);
-			xt_lane_put_run(w, next, now);
+	if (xt_likely(from && to) && begin_quickly(w, XT_END_WORDS + XT_RUN_WORDS, &now)) {
+		struct xt_entry *entry = xt_lane_ends_simply(w, xt_task_handle(from));
+		struct xt_task next = {0, NULL};
+
+		if (xt_likely(entry))
+			next = xt_lane_runs_simply(w, xt_task_handle(to));
+		if (xt_likely(next.entry)) {
+			xt_entry_stop(entry, XT_END_PARKED, 0, now);
+
+			struct xt_run run = xt_lane_begin_run(w, next, now);
+			struct xt_draft draft = xt_draft_begin(w);
+			xt_draft_add(&draft, XT_REC_END, XT_END_PARKED, 0, now, 1, 0, 0);
+			xt_lane_commit_run(w, &draft, run, now);
 			xt_leave(w);
 			return;
 		}

@@ -24,6 +24,24 @@ XT_INLINE struct xt_entry *xt_entry_find(const struct xt_writer *w, uint64_t han
 											     : NULL;
 }
 
+/* The same among the entries that this thread has seen, which spares it a look at the arena. */
+XT_INLINE struct xt_entry *xt_entry_find_seen(const struct xt_writer *w, uint64_t handle,
+					      uint32_t tag_bits)
+{
+	uint64_t index = handle & XT_ID_LOW;
+
+	if (xt_unlikely((uint32_t)index - 1 >= w->entries_seen))
+		return NULL;
+
+	struct xt_entry *entry = w->table_end - index;
+	return xt_likely((xt_load(entry->tag) ^ (handle - index)) == tag_bits) ? entry : NULL;
+}
+
+XT_INLINE void xt_table_see(struct xt_writer *w)
+{
+	w->entries_seen = (uint32_t)(xt_load(w->arena->marks) >> 32);
+}
+
 /* Follows a link of a span stack, unless it has come to point at something else. */
 static inline struct xt_entry *xt_span_at(const struct xt_writer *w, uint32_t index)
 {

@@ -80,7 +80,7 @@ struct xt_task xt_task_adopt(struct xt_writer *w, xtc_tail_task_t *task, enum xt
 
 void xt_task_wake(struct xt_writer *w, struct xt_task task, uint64_t ns)
 {
-	xt_reserve(w, 3);
+	xt_reserve(w, XT_WAKE_WORDS);
 	xt_task_put_wake(w, task, ns);
 }
 

@@ -49,12 +49,23 @@ XT_INLINE struct xt_task xt_task_meet(struct xt_writer *w, xtc_tail_task_t *task
 	return entry ? (struct xt_task){handle, entry} : xt_task_adopt(w, task, meeting, 0, now);
 }
 
-/* There is room for the record. `ns` may be earlier than the record before. */
+#define XT_WAKE_WORDS 3
+
+/* `ns` may be earlier than the record before. */
+XT_INLINE void xt_task_add_wake(struct xt_draft *draft, struct xt_task task, uint64_t ns)
+{
+	xt_draft_add(draft, XT_REC_WAKE, 0, 0, ns, 1, xt_task_id(task), 0);
+	if (task.entry && xt_likely(xt_load(task.entry->woken_ns) <= xt_load(task.entry->run_ns)))
+		xt_store(task.entry->woken_ns, ns);
+}
+
+/* There is room for the record. */
 XT_INLINE void xt_task_put_wake(struct xt_writer *w, struct xt_task task, uint64_t ns)
 {
-	xt_put(w, XT_REC_WAKE, 0, 0, ns, 1, xt_task_id(task), 0);
-	if (task.entry && xt_load(task.entry->woken_ns) <= xt_load(task.entry->run_ns))
-		xt_store(task.entry->woken_ns, ns);
+	struct xt_draft draft = xt_draft_begin(w);
+
+	xt_task_add_wake(&draft, task, ns);
+	xt_draft_commit(w, &draft);
 }
 
 void xt_task_wake(struct xt_writer *w, struct xt_task task, uint64_t ns);

@@ -123,6 +123,7 @@ static bool attach(struct xt_writer *w, struct xt_arena *arena)
 	w->incarnation = xt_process.incarnation;
 	w->task = w->cpu_read_ns = w->spans = w->nesting = w->queue_depth = 0;
 	w->entry = NULL;
+	w->entries_seen = 0;
 	w->state = w->idle.rounds = w->idle.streak = 0;
 	ring->own.first_seq = next_seq(w);
 	xt_writer_identify(w, xt_clock_now(&w->clock));

@@ -13,6 +13,8 @@
 #include "record/records.h"
 #include "xtc_tail_hooks.h"
 
+#define XT_PREFETCH_BYTES 256
+
 struct xt_writer {
 	uint64_t state; /* the xt_process.state that all of this agrees with */
 	struct xt_chunk *chunk;
@@ -24,6 +26,7 @@ struct xt_writer {
 	struct xt_entry *entry;     /* and its entry, or NULL */
 	uint32_t task_tag;          /* the low bits of a current task's tag */
 	uint32_t queue_depth;
+	uint32_t entries_seen; /* the table has at least this many */
 	uint16_t worker;
 	uint8_t nesting;
 	bool reading; /* this thread is reading the arena */
@@ -124,28 +127,65 @@ XT_INLINE _Atomic uint64_t *xt_reserve(struct xt_writer *w, unsigned words)
 	return xt_next_record(w);
 }
 
-XT_INLINE void xt_commit(struct xt_writer *w, unsigned words, bool numbered)
-{
-	uint64_t fill = w->fill + ((uint64_t)numbered << 32 | words);
+/*
+ * Records on their way into the chunk. The compiler reloads the writer's fields after every atomic
+ * store, but keeps this in registers.
+ */
+struct xt_draft {
+	struct xt_chunk *chunk;
+	uint64_t fill;
+	_Atomic uint64_t *next;
+};
 
-	w->fill = fill;
-	/* Release: copy_chunk() acquires `fill`, so it sees whole records below it. */
-	xt_release(w->chunk->fill, fill);
+XT_INLINE struct xt_draft xt_draft_begin(const struct xt_writer *w)
+{
+	return (struct xt_draft){w->chunk, w->fill, xt_next_record(w)};
 }
 
-/* Writes a record of up to two words of its own, for which there is room. */
+XT_INLINE void xt_draft_advance(struct xt_draft *draft, unsigned words, bool numbered)
+{
+	draft->fill += (uint64_t)numbered << 32 | words;
+	draft->next += words;
+}
+
+/* Adds a record of up to two words of its own, for which there is room. */
+XT_INLINE void xt_draft_add(struct xt_draft *draft, enum xt_kind kind, unsigned flags, uint32_t arg,
+			    uint64_t ns, unsigned words, uint64_t first, uint64_t second)
+{
+	xt_store(draft->next[0], xt_record_head(kind, flags, 2 + words, arg));
+	xt_store(draft->next[1], ns);
+	if (words > 0)
+		xt_store(draft->next[2], first);
+	if (words > 1)
+		xt_store(draft->next[3], second);
+	xt_draft_advance(draft, 2 + words, xt_record_numbered(kind, flags));
+}
+
+XT_INLINE void xt_draft_commit(struct xt_writer *w, const struct xt_draft *draft)
+{
+	/* A ring is larger than the nearer caches. */
+	__builtin_prefetch((const char *)draft->next + XT_PREFETCH_BYTES, 1);
+	w->fill = draft->fill;
+	/* Release: copy_chunk() acquires `fill`, so it sees whole records below it. */
+	xt_release(draft->chunk->fill, draft->fill);
+}
+
+XT_INLINE void xt_commit(struct xt_writer *w, unsigned words, bool numbered)
+{
+	struct xt_draft draft = xt_draft_begin(w);
+
+	xt_draft_advance(&draft, words, numbered);
+	xt_draft_commit(w, &draft);
+}
+
+/* Writes one such record. */
 XT_INLINE void xt_put(struct xt_writer *w, enum xt_kind kind, unsigned flags, uint32_t arg,
 		      uint64_t ns, unsigned words, uint64_t first, uint64_t second)
 {
-	_Atomic uint64_t *record = xt_next_record(w);
+	struct xt_draft draft = xt_draft_begin(w);
 
-	xt_store(record[0], xt_record_head(kind, flags, 2 + words, arg));
-	xt_store(record[1], ns);
-	if (words > 0)
-		xt_store(record[2], first);
-	if (words > 1)
-		xt_store(record[3], second);
-	xt_commit(w, 2 + words, xt_record_numbered(kind, flags));
+	xt_draft_add(&draft, kind, flags, arg, ns, words, first, second);
+	xt_draft_commit(w, &draft);
 }
 
 XT_INLINE void xt_write(struct xt_writer *w, enum xt_kind kind, unsigned flags, uint32_t arg,
