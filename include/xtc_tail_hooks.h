@@ -32,6 +32,13 @@ extern XTC_API unsigned xtc_tail_gate;
 #define xtc_tail_on(sources)                                                                       \
 	__builtin_expect((__atomic_load_n(&xtc_tail_gate, __ATOMIC_RELAXED) & (sources)) != 0, 0)
 
+/* The hooks that run at every poll are called without a PLT stub, where the compiler can. */
+#if defined(__GNUC__) && __GNUC__ >= 6 && !defined(__clang__)
+#define XTC_TAIL_HOT_ __attribute__((noplt))
+#else
+#define XTC_TAIL_HOT_
+#endif
+
 #define XTC_TAIL_IF_(source, call) (xtc_tail_on(source) ? (call) : (void)0)
 
 /*
@@ -50,11 +57,11 @@ XTC_API void xtc_tail_worker_stop(void);
 #define xtc_tail_worker_stop() XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_worker_stop())
 
 /* The worker has nothing to do and is about to wait. Ends any poll that it still has open. */
-XTC_API void xtc_tail_worker_park(void);
+XTC_API void xtc_tail_worker_park(void) XTC_TAIL_HOT_;
 #define xtc_tail_worker_park() XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_worker_park())
 
 /* The worker has stopped waiting. Running a task implies it. */
-XTC_API void xtc_tail_worker_unpark(void);
+XTC_API void xtc_tail_worker_unpark(void) XTC_TAIL_HOT_;
 #define xtc_tail_worker_unpark() XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_worker_unpark())
 
 /* The depth of this worker's own run queue, which its later polls and parks carry. */
@@ -89,18 +96,18 @@ XTC_API void xtc_tail_task_adopt(xtc_tail_task_t *task, const char *name, const 
 	XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_adopt(task, name, file, line))
 
 /* The task becomes runnable. The waker is the task that this thread is running, if any. */
-XTC_API void xtc_tail_task_wake(xtc_tail_task_t *task);
+XTC_API void xtc_tail_task_wake(xtc_tail_task_t *task) XTC_TAIL_HOT_;
 #define xtc_tail_task_wake(task) XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_wake(task))
 
 /*
  * A poll of the task begins on this thread; yield, park or exit ends it. Inside another task's
  * poll, it suspends that one until it ends.
  */
-XTC_API void xtc_tail_task_run(xtc_tail_task_t *task);
+XTC_API void xtc_tail_task_run(xtc_tail_task_t *task) XTC_TAIL_HOT_;
 #define xtc_tail_task_run(task) XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_run(task))
 
 /* The task stops, and is still runnable. */
-XTC_API void xtc_tail_task_yield(xtc_tail_task_t *task);
+XTC_API void xtc_tail_task_yield(xtc_tail_task_t *task) XTC_TAIL_HOT_;
 #define xtc_tail_task_yield(task) XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_yield(task))
 
 /* What a parked task waits for, and the `detail` that goes with it. */
@@ -113,7 +120,8 @@ typedef enum xtc_tail_wait {
 } xtc_tail_wait_t;
 
 /* The task stops until something wakes it, and says what it waits for. */
-XTC_API void xtc_tail_task_park_on(xtc_tail_task_t *task, xtc_tail_wait_t wait, uint64_t detail);
+XTC_API void xtc_tail_task_park_on(xtc_tail_task_t *task, xtc_tail_wait_t wait,
+				   uint64_t detail) XTC_TAIL_HOT_;
 #define xtc_tail_task_park_on(task, wait, detail)                                                  \
 	XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_park_on(task, wait, detail))
 
@@ -121,7 +129,7 @@ XTC_API void xtc_tail_task_park_on(xtc_tail_task_t *task, xtc_tail_wait_t wait, 
 #define xtc_tail_task_park(task) xtc_tail_task_park_on(task, XTC_TAIL_WAIT_OTHER, 0)
 
 /* Parks `from` and runs `to`, for the price of one clock read. */
-XTC_API void xtc_tail_task_switch(xtc_tail_task_t *from, xtc_tail_task_t *to);
+XTC_API void xtc_tail_task_switch(xtc_tail_task_t *from, xtc_tail_task_t *to) XTC_TAIL_HOT_;
 #define xtc_tail_task_switch(from, to) XTC_TAIL_IF_(XTC_TAIL_SCHED, xtc_tail_task_switch(from, to))
 
 /* The task has finished, or is cancelled while not running. A `reason` of 0 is a normal end. */
@@ -238,7 +246,7 @@ inline Result xtc_tail_call_(Result (*call)(const char *, const xtc_tail_field_t
  * The cheapest event: a kind from 0 to 255 and a number. XTC_E_INVAL for any other kind, though
  * while XTC_TAIL_APP is off only a constant one is looked at.
  */
-XTC_API int xtc_tail_app(unsigned kind, uint64_t detail);
+XTC_API int xtc_tail_app(unsigned kind, uint64_t detail) XTC_TAIL_HOT_;
 #define xtc_tail_app(kind, detail)                                                                 \
 	__extension__({                                                                            \
 		(xtc_tail_on(XTC_TAIL_APP) || (__builtin_constant_p(kind) && (kind) + 0UL > 255))  \
