@@ -12,6 +12,17 @@
 
 _Thread_local struct xt_loop xt_loop;
 
+/* How the open poll ends, and what its task then waits on. */
+XT_INLINE unsigned end_of(const struct xt_loop *loop)
+{
+	return XT_END_PARKED + (loop->fd < 0 ? XTC_TAIL_WAIT_OTHER : XTC_TAIL_WAIT_FD);
+}
+
+XT_INLINE uint64_t detail_of(const struct xt_loop *loop)
+{
+	return loop->fd < 0 ? 0 : (uint64_t)loop->fd;
+}
+
 /* The program may have run tasks of its own inside our poll, or ended it by parking. */
 static void end_poll(struct xt_writer *w, struct xt_loop *loop, uint64_t now)
 {
@@ -20,10 +31,8 @@ static void end_poll(struct xt_writer *w, struct xt_loop *loop, uint64_t now)
 	if (loop->closed)
 		xt_task_exit(w, &polled, 0, now);
 	else if (w->task == polled.handle)
-		xt_lane_end_poll_of(w, (struct xt_task){w->task, xt_lane_entry(w)},
-				    XT_END_PARKED +
-					    (loop->fd < 0 ? XTC_TAIL_WAIT_OTHER : XTC_TAIL_WAIT_FD),
-				    loop->fd < 0 ? 0 : (uint64_t)loop->fd, now);
+		xt_lane_end_poll_of(w, (struct xt_task){w->task, xt_lane_entry(w)}, end_of(loop),
+				    detail_of(loop), now);
 	loop->closed = false;
 }
 
@@ -160,7 +169,7 @@ static uint16_t label_of(struct xt_writer *w, int fd, struct xt_fd *entry)
 	return (uint16_t)label;
 }
 
-void xt_loop_switch(int fd, struct xt_fd *entry)
+static __attribute__((noinline)) void switch_in_general(int fd, struct xt_fd *entry)
 {
 	struct xt_loop *loop = &xt_loop;
 	struct xt_writer *w = is_inherited(loop) ? NULL : xt_enter(XTC_TAIL_SCHED);
@@ -190,7 +199,47 @@ void xt_loop_switch(int fd, struct xt_fd *entry)
 	xt_lane_run(w, task, now);
 	loop->polled = task.handle;
 	loop->fd = fd;
+	xt_table_see(w);
 	xt_leave(w);
+}
+
+/* The usual case comes just after a system call, so it touches little code and makes no call. */
+XT_INLINE bool switch_quickly(struct xt_writer *w, struct xt_loop *loop, int fd,
+			      struct xt_fd *entry)
+{
+	struct xt_entry *from = xt_lane_ends_simply(w, loop->polled);
+	struct xt_task to = xt_lane_runs_simply(w, xt_task_handle(&entry->task));
+	uint64_t ready = xt_load(entry->ready), now;
+
+	if (xt_unlikely(!from || !to.entry || loop->closed || is_inherited(loop)) ||
+	    !xt_has_room(w, XT_END_WORDS + XT_WAKE_WORDS + XT_RUN_WORDS) ||
+	    !xt_clock_try(&w->clock, &now))
+		return false;
+
+	struct xt_draft draft = xt_draft_begin(w);
+	xt_entry_stop(from, end_of(loop), detail_of(loop), now);
+	xt_draft_add(&draft, XT_REC_END, end_of(loop), 0, now, 1, detail_of(loop), 0);
+	if (!(ready & XT_SERVED))
+		xt_task_add_wake(&draft, to, loop->ready_ns);
+	xt_store(entry->ready, ready | XT_SERVED);
+	xt_lane_commit_run(w, &draft, xt_lane_begin_run(w, to, now), now);
+	loop->polled = to.handle;
+	loop->fd = fd;
+	return true;
+}
+
+void xt_loop_switch(int fd, struct xt_fd *entry)
+{
+	struct xt_writer *w = &xt_self;
+
+	if (xt_try_enter(w, XTC_TAIL_SCHED)) {
+		bool done = switch_quickly(w, &xt_loop, fd, entry);
+
+		xt_leave(w);
+		if (xt_likely(done))
+			return;
+	}
+	switch_in_general(fd, entry);
 }
 
 void xt_loop_forget(int fd)
