@@ -11,7 +11,7 @@
 
 #define TASKS 1000
 #define OPERATIONS 120000
-#define HOOK_TARGET 1.3
+#define HOOK_TARGET 1.15
 #define SWITCH_TARGET 1.5
 #define OFF_TARGET_NS 0.5
 
@@ -55,7 +55,18 @@ static void switch_case(size_t operations)
 	xtc_tail_task_park(&tasks[task]);
 }
 
-static void worker_case(size_t operations)
+static void round_case(size_t operations)
+{
+	for (size_t i = 0, task = 0; i < operations; i += 4, task = next(task)) {
+		xtc_tail_worker_unpark();
+		xtc_tail_task_run(&tasks[task]);
+		xtc_tail_task_park(&tasks[task]);
+		xtc_tail_worker_park();
+	}
+}
+
+/* These rounds are idle, so they are counted and not written. */
+static void idle_case(size_t operations)
 {
 	for (size_t i = 0; i < operations; i += 2) {
 		xtc_tail_worker_park();
@@ -104,7 +115,7 @@ static void off_case(size_t operations)
 
 struct run {
 	int cpu;
-	struct bench_case cases[9];
+	struct bench_case cases[10];
 };
 
 static void *measure(void *user)
@@ -117,7 +128,8 @@ static void *measure(void *user)
 				    {"wake, run, park", cycle_case, HOOK_TARGET},
 				    {"run, yield", poll_case, HOOK_TARGET},
 				    {"xtc_tail_app", app_case, HOOK_TARGET},
-				    {"worker park, unpark", worker_case, HOOK_TARGET},
+				    {"unpark, run, park, worker park", round_case, HOOK_TARGET},
+				    {"an idle worker's park, unpark", idle_case, HOOK_TARGET},
 				    {"task switch (two events)", switch_case, SWITCH_TARGET},
 				    {"spawn with a name, exit", life_case},
 				    {"span begin, end", span_case},
