@@ -111,3 +111,29 @@ if is_variable('xtc_tail_sample')
     verbose: true,
   )
 endif
+
+bench_python = find_program('/usr/bin/python3', 'python3')
+bench_load = executable('bench_load', 'load.c', include_directories: src_inc)
+recorders = [xtc_tail_exe, xtc_tail_preload, get_variable('xtc_tail_sample', [])]
+
+foreach server : ['redis', 'nginx']
+  benchmark(
+    server,
+    bench_python,
+    args: [files('server_cost.py'), server],
+    depends: [recorders, bench_load],
+    env: test_env,
+    timeout: 600,
+    verbose: true,
+  )
+endforeach
+
+benchmark(
+  'segment_size',
+  bench_python,
+  args: files('segment_size.py'),
+  depends: recorders,
+  env: test_env,
+  timeout: 300,
+  verbose: true,
+)

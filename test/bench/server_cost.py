@@ -1,0 +1,157 @@
+"""What recording costs redis and nginx: CPU time a request, of all their threads, and p99.
+
+Whole runs differ by a tenth, so each figure comes from pairs of brief slices, one without and one
+with, in an order that alternates.
+"""
+
+import argparse
+import math
+import os
+import random
+import statistics
+import sys
+import time
+from collections import namedtuple
+
+import pytest
+from server_load import CLIENT_CPU, SERVER_CPU, Client, Nginx, Redis, started
+from harness import xtc_tail, xtc_tail_json
+
+SAMPLED = "sched,cpu,offcpu"
+WARM_MS = 10
+PAIRS_A_START = 6
+LEAST_PAIRS = 8
+
+Case = namedtuple("Case", "title sources slice_ms target user", defaults=[None, None])
+CASES = {
+    "control": Case("off beside off, as a control", "off", 30),
+    "idle": Case("the preload library, off, beside none", None, 30),
+    "sched": Case("scheduler events", "sched", 30, 0.02),
+    "sampled": Case("with the samplers", SAMPLED, 100, 0.04),
+    "unprivileged": Case("with the samplers, as nobody", SAMPLED, 100, 0.04, "nobody"),
+}
+
+
+def middle_mean(values):
+    """Without the highest and lowest fifth, where the machine's other work lands."""
+    cut = len(values) // 5
+    return statistics.fmean(sorted(values)[cut:len(values) - cut])
+
+
+def change(groups, field):
+    """The estimate and its 95% bootstrap interval. Pairs in a group are not independent."""
+    logs = [middle_mean([math.log(getattr(on, field) / getattr(off, field)) for off, on in group])
+            for group in groups]
+    draw = random.Random(0)
+    means = sorted(middle_mean(draw.choices(logs, k=len(logs))) for _ in range(2000))
+    return [math.expm1(each) for each in (middle_mean(logs), means[50], means[-51])]
+
+
+def turns(seconds):
+    deadline, count = time.monotonic() + seconds, 0
+    while count < LEAST_PAIRS or time.monotonic() < deadline:
+        yield count
+        count += 1
+
+
+def pair(number, measure):
+    """(without, with), measured in an order that cancels a drift."""
+    slices = {side: measure(side) for side in ((0, 1), (1, 0))[number % 2]}
+    return slices[0], slices[1]
+
+
+def check_recorded(server, sources):
+    xtc_tail("snapshot", server.pid, "-o", server.where / "trace")
+    result = xtc_tail_json("analyze", server.where / "trace")
+    assert sum(worker["polls"] for worker in result["workers"]) > 1000, "it recorded no polls"
+    assert (result["samples"]["on_cpu"] > 0) == (sources == SAMPLED), result["samples"]
+
+
+def switched(kind, case, options):
+    """One process, switched from outside. Returns the pairs, and the samplers that it used."""
+    with started(kind, True, case.user) as server, \
+            Client(kind, options.connections, server) as client:
+        def measure(side):
+            client.switch(server, case.sources if side else "off")
+            client.load(server, WARM_MS)
+            return client.measure(server, case.slice_ms)
+
+        # Until the ring's pages are committed, and the unwinder has read its tables.
+        client.switch(server, case.sources)
+        client.load(server, 1000)
+        samplers = server.samplers()
+        groups = [[pair(number, measure)] for number in turns(options.seconds)]
+        if case.sources != "off":
+            check_recorded(server, case.sources)
+    return groups, samplers
+
+
+def side_by_side(kind, case, options):
+    """Two processes. Their luck with addresses lasts as long as they do, so start many."""
+    groups = []
+    for start in turns(options.seconds):
+        order = (False, True) if start % 2 else (True, False)
+        with started(kind, order[0]) as first, started(kind, order[1]) as second, \
+                Client(kind, options.connections, first, second) as client:
+            def measure(side):
+                server = first if order[0] == side else second
+                client.load(server, WARM_MS)
+                return client.measure(server, case.slice_ms)
+
+            groups.append([pair(number, measure) for number in range(PAIRS_A_START)])
+    return groups, set()
+
+
+def report(case, groups, samplers):
+    without, with_it = zip(*(each for group in groups for each in group))
+    cpu, p99 = change(groups, "cpu_ns"), change(groups, "p99_ns")
+
+    def typical(slices, field):
+        return statistics.median(getattr(each, field) for each in slices)
+
+    print(f"  {case.title}" + (f" ({', '.join(sorted(samplers))})" if samplers else "")
+          + f": {len(without)} pairs of {case.slice_ms} ms, "
+          f"{typical(with_it, 'switches'):.2f} context switches a request")
+    for name, field, (middle, low, high) in ("CPU", "cpu_ns", cpu), ("p99", "p99_ns", p99):
+        print(f"    {name} {typical(without, field) / 1000:7.2f} us "
+              f"{middle:+7.2%} ({low:+.2%} to {high:+.2%})")
+    if samplers:
+        share = typical(with_it, "helper_ns") / typical(without, "cpu_ns")
+        print(f"    {share:.2%} of that CPU is the helper thread's")
+    if case.target:
+        print(f"    target {case.target:+.0%} CPU:",
+              "MISSED" if cpu[0] > case.target else "met",
+              "(but the interval includes it)" * (cpu[1] <= case.target <= cpu[2]))
+    return not case.target or cpu[0] <= case.target
+
+
+def main():
+    kinds = {kind.name: kind for kind in (Redis, Nginx)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("server", choices=kinds)
+    parser.add_argument("--case", choices=CASES, action="append", help="default: all")
+    parser.add_argument("--seconds", type=float, default=30, help="for each case")
+    parser.add_argument("--connections", type=int, default=50)
+    options = parser.parse_args()
+    if CLIENT_CPU == SERVER_CPU:
+        pytest.skip("needs two CPUs")
+    os.sched_setaffinity(0, {CLIENT_CPU})
+    print(f"{options.server}, {options.connections} connections, as user {os.geteuid()}; "
+          "95% intervals")
+    held = True
+    for case in (CASES[name] for name in options.case or CASES):
+        if case.user and os.geteuid() != 0:
+            print(f"  {case.title}: left out, since it needs root")
+            continue
+        compare = switched if case.sources else side_by_side
+        held &= report(case, *compare(kinds[options.server], case, options))
+        sys.stdout.flush()
+    return 0 if held else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except pytest.skip.Exception as reason:
+        print(reason)
+        sys.exit(77)
