@@ -137,3 +137,18 @@ benchmark(
   timeout: 300,
   verbose: true,
 )
+
+peers = [
+  executable(
+    'bench_peers',
+    'peers.c',
+    include_directories: src_inc,
+    link_with: bench_timing,
+    dependencies: [xtc_tail_dep, threads_dep, dependency('dl')],
+  ),
+]
+lttng_dep = dependency('lttng-ust', version: '>= 2.13', required: false)
+if lttng_dep.found()
+  peers += shared_module('peer_lttng', 'peer_lttng.c', dependencies: lttng_dep)
+endif
+benchmark('peers', bench_python, args: [files('peers.py'), peers], timeout: 300, verbose: true)

@@ -14,16 +14,25 @@ static double now_ns(void)
 	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
 
+static double time_case(const struct bench_case *timed, size_t operations)
+{
+	double start = now_ns();
+
+	timed->run(operations);
+
+	double ns = (now_ns() - start) / (double)operations;
+	if (timed->settle)
+		timed->settle();
+	return ns;
+}
+
 void bench_measure(struct bench_case *cases, size_t count, size_t operations)
 {
 	for (size_t i = 0; i < count; i++)
-		cases[i].run(4 * operations);
+		time_case(&cases[i], BENCH_WARM_ROUNDS * operations);
 	for (int round = 0; round < BENCH_ROUNDS; round++)
-		for (size_t i = 0; i < count; i++) {
-			double start = now_ns();
-			cases[i].run(operations);
-			cases[i].ns[round] = (now_ns() - start) / (double)operations;
-		}
+		for (size_t i = 0; i < count; i++)
+			cases[i].ns[round] = time_case(&cases[i], operations);
 }
 
 static int ascending(const void *left, const void *right)
@@ -48,17 +57,23 @@ double bench_median_ns(const struct bench_case *timed)
 	return median(values);
 }
 
+double bench_ratio(const struct bench_case *timed, const struct bench_case *base)
+{
+	double ratios[BENCH_ROUNDS];
+
+	for (int round = 0; round < BENCH_ROUNDS; round++)
+		ratios[round] = timed->ns[round] / base->ns[round];
+	return median(ratios);
+}
+
 bool bench_report(const char *title, const struct bench_case *cases, size_t count)
 {
 	bool held = true;
 
 	printf("%s\n", title);
 	for (size_t i = 0; i < count; i++) {
-		double ratios[BENCH_ROUNDS];
+		double ratio = bench_ratio(&cases[i], &cases[0]);
 
-		for (int round = 0; round < BENCH_ROUNDS; round++)
-			ratios[round] = cases[i].ns[round] / cases[0].ns[round];
-		double ratio = median(ratios);
 		printf("  %-36s %7.2f ns %6.2fx", cases[i].name, bench_median_ns(&cases[i]), ratio);
 		if (cases[i].target > 0) {
 			printf("  target %.2fx: %s", cases[i].target,

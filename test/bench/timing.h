@@ -6,11 +6,13 @@
 #include <stddef.h>
 
 #define BENCH_ROUNDS 101
+#define BENCH_WARM_ROUNDS 4
 
 struct bench_case {
 	const char *name;
 	void (*run)(size_t operations);
 	double target; /* the most that it may cost, as a multiple of the first case; 0 for none */
+	void (*settle)(void); /* if set, follows each run and is not timed */
 	double ns[BENCH_ROUNDS];
 };
 
@@ -18,6 +20,9 @@ struct bench_case {
 void bench_measure(struct bench_case *cases, size_t count, size_t operations);
 
 double bench_median_ns(const struct bench_case *timed);
+
+/* The median, over the rounds, of one case's cost as a multiple of another's. */
+double bench_ratio(const struct bench_case *timed, const struct bench_case *base);
 
 /* Prints each case beside the first, and returns whether every target held. */
 bool bench_report(const char *title, const struct bench_case *cases, size_t count);
