@@ -50,6 +50,8 @@ def test_a_wait_counts_only_for_its_part_of_a_range(tmp_path):
         view = server.api("outline")
         answer = server.api("marks", view=view["view"], **{"from": int(97.5 * MS)},
                             until=120 * MS, pixels=9, stacks=1)
+        whole = {"view": view["view"], "from": 0, "until": 400 * MS, "pixels": 9}
+        assert server.api("marks", **whole, stacks=0) == server.api("marks", **whole)
     [[wait]] = answer["marks"].values()
     assert wait[TOTAL] == MS // 2
     assert sorted(frame[0] for frame in answer["names"]["frames"].values()) == [

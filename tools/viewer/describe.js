@@ -99,7 +99,7 @@ export function findingTags(finding) {
     finding.check,
     finding.basis,
     finding.count > 1 && plural(finding.count, "time"),
-    finding.count > 1 && finding.cost > 0 && `${duration(finding.cost)} in all`,
+    finding.count > 1 && finding.total_ns > 0 && `${duration(finding.total_ns)} in all`,
   ];
   return h("div", "tags", badge(finding.severity), h("span", "muted", tags.filter(Boolean).join(" · ")));
 }

@@ -3,9 +3,9 @@ import { amount, duration, plural, wallText } from "./format.js";
 import { ask } from "./source.js";
 
 /**
- * What one file holds of one process. Times are in milliseconds.
+ * What one file holds of one process.
  * @typedef {{id: string, service: string, host: string, pid: number, segments: number, bytes: number,
- *   start: number, length: number, dated: boolean}} Part
+ *   start_ms: number, length_ms: number, dated: boolean}} Part
  * @typedef {{parts: Part[], problems: {file: string, message: string}[], pending: number}} Listing
  */
 
@@ -21,18 +21,18 @@ function joinParts(parts) {
   for (const part of parts) {
     const known = joined.get(part.id);
     // A segment without events has no time.
-    const timed = [known ?? part, part].filter(({ start, dated }) => start && dated >= (known?.dated || part.dated));
-    const start = timed.length ? Math.min(...timed.map((each) => each.start)) : 0;
+    const timed = [known ?? part, part].filter(({ start_ms, dated }) => start_ms && dated >= (known?.dated || part.dated));
+    const start = timed.length ? Math.min(...timed.map((each) => each.start_ms)) : 0;
     joined.set(part.id, !known ? part : {
       ...part,
-      start,
-      length: Math.max(0, ...timed.map((each) => each.start + each.length - start)),
+      start_ms: start,
+      length_ms: Math.max(0, ...timed.map((each) => each.start_ms + each.length_ms - start)),
       dated: known.dated || part.dated,
       segments: known.segments + part.segments,
       bytes: known.bytes + part.bytes,
     });
   }
-  return [...joined.values()].sort((a, b) => b.start - a.start);
+  return [...joined.values()].sort((a, b) => b.start_ms - a.start_ms);
 }
 
 /** @param {Part[]} traces */
@@ -42,12 +42,12 @@ function viewerLink(traces) {
 
 /** @param {Part} trace */
 function traceLine(trace) {
-  const started = trace.dated ? wallText(BigInt(Math.round(trace.start)) * 1000000n, 0) : "no wall clock";
+  const started = trace.dated ? wallText(BigInt(Math.round(trace.start_ms)) * 1000000n, 0) : "no wall clock";
   return h("tr", {},
     h("td", {}, h("a", { href: viewerLink([trace]) }, started)),
     h("td", {}, trace.host),
     h("td", { class: "mono", title: trace.id }, trace.pid ? `pid ${trace.pid}` : trace.id),
-    h("td", "number", trace.length ? duration(trace.length * 1e6) : ""),
+    h("td", "number", trace.length_ms ? duration(trace.length_ms * 1e6) : ""),
     h("td", "number", amount(trace.segments)),
     h("td", "number", trace.bytes < 1e6 ? `${Math.ceil(trace.bytes / 1e3)}\u00a0kB` : `${(trace.bytes / 1e6).toFixed(1)}\u00a0MB`));
 }

@@ -109,7 +109,7 @@ export function findingView(viewer, finding) {
     findingTags(finding), h("h2", {}, finding.message), findingBody(finding),
     place && h("div", "actions",
       task && button(`Task ${task}`, () => viewer.pickTask(place.process, task)),
-      viewer.source.outline.tracks.some(hasStacks) && button("Flame graph", () => viewer.openFlame(place, { worker: place.worker, offCpu: finding.offCpu }))),
+      viewer.source.outline.tracks.some(hasStacks) && button("Flame graph", () => viewer.openFlame(place, { worker: place.worker, offCpu: finding.off_cpu }))),
   ];
 }
 

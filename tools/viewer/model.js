@@ -50,17 +50,17 @@
  * @property {string[]} evidence
  * @property {boolean} setup
  * @property {number} count
- * @property {number} cost
+ * @property {number} total_ns
  * @property {Place | null} place
  * @property {string | null} file
  * @property {number} line
- * @property {boolean} offCpu
+ * @property {boolean} off_cpu
  * @property {Split} split
  *
  * @typedef {object} Verdict
  * @property {Finding[]} findings
  * @property {number} found
- * @property {string[]} blindSpots
+ * @property {string[]} blind_spots
  * @property {{process: number, worker: string, start: number, split: Split}[]} splits
  */
 

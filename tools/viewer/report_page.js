@@ -51,7 +51,7 @@ function momentFlame(finding, { worker }, scene) {
   const others = profileOf("Other threads", marks.filter(({ track }) => worker !== null && track.worker !== worker && track.kind === "samples"));
   const profiles = [onCpu, offCpu, others];
   if (!profiles.some(({ stacks }) => stacks.length)) return h("p", "muted small", "No samples fall in this time.");
-  return new Flame(profiles, finding.offCpu ? offCpu : onCpu).element;
+  return new Flame(profiles, finding.off_cpu ? offCpu : onCpu).element;
 }
 
 /**
@@ -136,7 +136,7 @@ function showReport() {
   const minor = findings.filter((finding) => !serious.includes(finding));
   const troubled = serious.some(({ severity }) => severity !== "info");
   const warnings = summary.setup.filter(({ severity }) => severity !== "info");
-  const unseen = verdict.blindSpots.filter((text) => !warnings.some(({ message }) => message === text));
+  const unseen = verdict.blind_spots.filter((text) => !warnings.some(({ message }) => message === text));
   const profiles = profilesOf(allMarks(decodeMarks(report.stacks.marks)));
   const overview = strip(outline, outline, decodeMarks(report.overview.marks), null, "viewer.html");
 

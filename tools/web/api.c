@@ -219,10 +219,11 @@ static void answer_marks(struct call *call)
 	const struct tracks *tracks = filtered_tracks(call, view);
 	if (!tracks)
 		return;
+	const char *stacks = httpd_parameter(exchange, "stacks");
 	bool *wanted = wanted_tracks(httpd_parameter(exchange, "tracks"), tracks->list.count);
 	struct scene_query query = {{(int64_t)from, (int64_t)until},
 				    trace_max(1, trace_min(pixels, MAX_PIXELS)),
-				    httpd_parameter(exchange, "stacks") != NULL,
+				    stacks && strcmp(stacks, "0") != 0,
 				    wanted};
 	struct scene scene = {exchange->body.file, &view->timeline, query.by_stack};
 

@@ -83,6 +83,6 @@ json_t *bucket_describe(const char *url, uint64_t bytes)
 	return JSON_OBJECT({"id", json_text(key.boot_id.s)}, {"service", json_text(key.service.s)},
 			   {"host", json_text(key.host.s)}, {"pid", json_u64(0)},
 			   {"segments", json_u64(1)}, {"bytes", json_u64(bytes)},
-			   {"start", json_number((double)key.epoch_s * 1e3)},
-			   {"length", json_number(0)}, {"dated", json_true()});
+			   {"start_ms", json_number((double)key.epoch_s * 1e3)},
+			   {"length_ms", json_number(0)}, {"dated", json_true()});
 }

@@ -86,9 +86,9 @@ static json_t *finding_json(const struct flag *flag)
 		{"message", json_text(flag->message)}, {"fix", json_text(flag->fix)},
 		{"evidence", json_texts(flag->evidence, flag->evidence_count)},
 		{"setup", json_boolean(flag->setup)}, {"count", json_u64(flag->count)},
-		{"cost", json_u64(flag->cost_ns)}, {"place", place_json(flag)},
+		{"total_ns", json_u64(flag->cost_ns)}, {"place", place_json(flag)},
 		{"file", json_text(flag->file)}, {"line", json_u64(flag->line)},
-		{"offCpu", json_boolean(flag->off_cpu)}, {"split", split_json(&flag->split)});
+		{"off_cpu", json_boolean(flag->off_cpu)}, {"split", split_json(&flag->split)});
 }
 
 json_t *findings_json(const struct findings *findings, size_t most_findings, size_t most_splits)
@@ -107,6 +107,6 @@ json_t *findings_json(const struct findings *findings, size_t most_findings, siz
 	}
 	return JSON_OBJECT(
 		{"findings", list}, {"found", json_u64(flags->findings.count)},
-		{"blindSpots", json_texts(flags->blind_spots.items, flags->blind_spots.count)},
+		{"blind_spots", json_texts(flags->blind_spots.items, flags->blind_spots.count)},
 		{"splits", splits});
 }

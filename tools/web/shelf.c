@@ -169,8 +169,8 @@ static json_t *describe_process(const struct shelf_file *file, const struct trac
 		{"service", json_text(process->service)}, {"host", json_text(process->host)},
 		{"pid", json_u64(process->pid)}, {"segments", json_u64(process->segments)},
 		{"bytes", json_u64(file->bytes)},
-		{"start", json_number((double)(unix_ns ? unix_ns : process->first_ns) / 1e6)},
-		{"length",
+		{"start_ms", json_number((double)(unix_ns ? unix_ns : process->first_ns) / 1e6)},
+		{"length_ms",
 		 json_number((double)trace_elapsed(process->first_ns, process->last_ns) / 1e6)},
 		{"dated", json_boolean(unix_ns)});
 }
