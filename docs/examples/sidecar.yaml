@@ -32,7 +32,7 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             requests: {cpu: 10m, memory: 64Mi}
-            limits: {memory: 256Mi}  # add twice XTC_TAIL_RING if you raise that
+            limits: {memory: 256Mi}  # add XTC_TAIL_RING if you raise that
           volumeMounts:
             - {name: spool, mountPath: /spool}
             - {name: arenas, mountPath: /arenas}
@@ -40,7 +40,7 @@ spec:
         - name: api
           image: example.com/api:1.0
           env:
-            - {name: LD_PRELOAD, value: /usr/local/lib/libxtc_tail_preload.so}
+            - {name: LD_PRELOAD, value: libxtc_tail_preload.so}
             - {name: XTC_TAIL_ENABLE, value: "sched,cpu"}
             - {name: XTC_TAIL_SERVICE, value: api}
             - {name: XTC_TAIL_DIR, value: /spool}
