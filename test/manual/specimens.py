@@ -1,0 +1,102 @@
+"""Made-up traces that between them draw every key out of every command's JSON.
+
+A real recording would do so only on some runs, and for the keys that need eBPF only as root.
+"""
+
+from d9writer import I64, MS, at
+from known import SAMPLED, Trace, quiet
+
+READ = 22
+
+
+def stall(**metadata):
+    """Task 1 is woken by task 3, blocks on a lock that a thread holds, and delays task 2."""
+    trace = Trace(service="api", host="web-1", xtc_pid="7", xtc_sampler="bpf", **SAMPLED,
+                  **metadata)
+    for task in (1, 2, 3):
+        trace.event("TaskSpawnEvent", 0, task_id=task, spawn_loc=f"a.c:{task}")
+    trace.busy(1, 2, 3, 1).wake_by(1.5, 1, 3).busy(10, 110, 1, 20).wake_by(20, 2, 1)
+    trace.sample(15, "parse main").running(30, 110, "rebuild main", tid=200, thread="compactor")
+    trace.sample(30, "pthread_mutex_lock get main", off=True, xtc_duration_ns=80 * MS,
+                 xtc_waker_tid=200, xtc_waker_name="compactor")
+    trace.span(5, "get", (10, 110), request_id=42).span(6, "get", (120, 121), task=2)
+    trace.busy(111, 122, 2, 11).event("QueueSampleEvent", 50, global_queue=3)
+    trace.event("SpanEnter:long", 121.5, worker_id=0, span_id=7, span_name="long")
+    trace.sample(130, "epoll_wait main", tid=300, off=True)
+    return quiet(trace, start=200)
+
+
+def slow_span():
+    trace = Trace()
+    for i in range(20):
+        end = 10 * i + (8 if i == 9 else 0.1)
+        trace.busy(10 * i, end, 1, end - 10 * i).span(1 + i, "get", (10 * i, end))
+    return trace
+
+
+def handover():
+    trace = Trace().busy(0, 1, 1, 1).busy(50, 52, 2, 2, loc="p.c:1")
+    return trace.wake_by(51, 1, 2).busy(53, 54, 1, 1)
+
+
+def add_incidents(trace):
+    where = {"tid": 100, "worker_id": 0, "task_id": 1, "spawn_loc": "a.c:1"}
+    limit = {"start_ns": at(10), "limit_ns": 50 * MS, "ended": True}
+    trace.event("XtcStallEvent", 60, **where, **limit)
+    trace.event("XtcSlowSpanEvent", 110, span_id=5, span_name="get", task_id=1, **limit)
+    trace.event("XtcSignalEvent", 290, signal=12, signal_name="SIGUSR2", sender_pid=1)
+    trace.event("XtcCrashEvent", 399, signal=11, signal_name="SIGSEGV", code=1, address=8, **where)
+    return trace.sample(399, "fault main", xtc_fault=True)
+
+
+def add_metrics(trace):
+    for ms, n in ((100, 1), (200, 2)):
+        trace.event("XtcCounterEvent", ms, name="c", metric_id=1, value=n)
+        trace.event("XtcGaugeEvent", ms, name="g", metric_id=2, value=(I64, n))
+        trace.event("XtcHistogramEvent", ms, name="h", metric_id=3, count=n, sum=9 * n, max=9,
+                    p50=9, p99=9, buckets=f"9:{n}")
+        trace.event("XtcDistributionEvent", ms, name="d", metric_id=4, count=n, mean=1.5,
+                    variance=0.5)
+    return trace.event("AllocEvent", 3, size=9, addr=1, callchain=[0x1000])
+
+
+def add_io(trace):
+    operation = {"worker_id": 0, "task_id": 8, "detail": 8, "io_id": 1, "uring": 0, "opcode": READ,
+                 "op": "read", "flags": 0}
+    trace.start(300, 8).event("XtcSubmitEvent", 300.5, **operation, fd=3, queued_ns=1000)
+    trace.end(301, xtc_end=7)
+    trace.event("XtcReapEvent", 310, **operation, result=1, latency_ns=9 * MS, unreaped_ns=2 * MS)
+    return trace.wake(310, 8).poll(311, 312, 8)
+
+
+def everything():
+    """Ends with a poll that is still open, and blocked."""
+    trace = add_io(add_metrics(add_incidents(stall(xtc_offcpu="bpf", **{"xtc.refused.perf": "-"}))))
+    trace.event("XtcGapEvent", 260, worker_id=0, from_ns=at(255), until_ns=at(260))
+    trace.unpark(319).start(320, 4).sample(325, "parse main")
+    trace.sample(330, "fsync main", off=True, xtc_duration_ns=40 * MS, xtc_waker_tid=200,
+                 xtc_waker_name="compactor")
+    return trace.end(400, xtc_open=True).identify(400, xtc_reason="crash")
+
+
+def hang():
+    """One task each that is stranded, waiting and undecided."""
+    now = 5000
+    trace = Trace().unpark(0).poll(1, 2, task=9).identify(now, xtc_reason="call",
+                                                          xtc_live_tasks="3")
+    for task, ring, stage in [(1, {"thread": "sleeping"}, "completed"),
+                              (2, {"waiting": 1}, "completed"),
+                              (3, {"thread": "running"}, "completed")]:
+        trace.event("XtcUringEvent", now, uring=task, fd=task, worker_id=0, live=1,
+                    polled_ns=at(3), **ring)
+        trace.event("XtcInFlightIoEvent", now, task_id=task, io_id=task, uring=task, opcode=READ,
+                    op="read", fd=5, since_ns=at(3), stage=stage, result=1)
+        trace.event("XtcInFlightEvent", now, task_id=task, spawn_loc="a.c:1", since_ns=at(3),
+                    spawned_ns=at(0), worker_id=0, wait_detail=READ, stage="parked", wait="io")
+    return trace
+
+
+def save(where):
+    for make in (stall, slow_span, handover, everything, hang):
+        make().save(where / make.__name__)
+    (where / "foreign").write_text("not a trace")

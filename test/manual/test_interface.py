@@ -1,0 +1,19 @@
+"""The build keeps every promise in interface.txt. It may offer more."""
+
+import re
+
+from harness import SOURCE
+from interface import present, promised
+
+
+def test_nothing_is_removed_or_changed():
+    assert len(promised()) > 1000
+    assert sorted(promised() - present()) == []
+
+
+def test_the_specimens_draw_out_every_key_that_the_commands_write():
+    source = "".join(path.read_text() for path in (SOURCE / "tools" / "cli").glob("*.c"))
+    written = set(re.findall(r'(?:\{|json_put\(\w+, )"(\w+)",\s+json_', source))
+    assert len(written) > 100
+    assert written - {key for line in present() if line.startswith("json ")
+                      for key in re.findall(r"\.(\w+)", line)} == set()
