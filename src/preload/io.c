@@ -38,16 +38,22 @@ static void end_call(enum xt_call call, int fd, int64_t bytes, uint64_t began_ns
 	xt_leave(w);
 }
 
-/* `bytes` is an expression of `result`, for a call that succeeded. */
-#define SERVES(fd, how, call, bytes, ...)                                                          \
+#define TIMED(fd, call, bytes, ...)                                                                \
 	__extension__({                                                                            \
-		xt_loop_serve(fd, how);                                                            \
-		uint64_t began_ns = xtc_tail_on(XTC_TAIL_IO) ? begin_call() : 0;                   \
+		uint64_t began_ns = begin_call();                                                  \
 		__auto_type result = XT_REAL(__VA_ARGS__);                                         \
-		if (xt_unlikely(began_ns))                                                         \
+		if (began_ns)                                                                      \
 			end_call(call, fd, result < 0 ? -1 : (int64_t)(bytes), began_ns);          \
 		result;                                                                            \
 	})
+
+/*
+ * `bytes` is an expression of `result`, for a call that succeeded. A call that is not timed is a
+ * tail call: after a system call, one more return is mispredicted and its code is cold.
+ */
+#define SERVES(fd, how, call, bytes, ...)                                                          \
+	(xt_loop_serve(fd, how),                                                                   \
+	 xtc_tail_on(XTC_TAIL_IO) ? TIMED(fd, call, bytes, __VA_ARGS__) : XT_REAL(__VA_ARGS__))
 
 #define READS(fd, ...) SERVES(fd, XT_READY_IN, XT_CALL_READ, result, __VA_ARGS__)
 #define WRITES(fd, ...) SERVES(fd, XT_READY_OUT, XT_CALL_WRITE, result, __VA_ARGS__)

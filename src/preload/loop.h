@@ -8,6 +8,7 @@
 
 #include "preload/choice.h"
 #include "preload/descriptors.h"
+#include "record/tasks.h"
 
 /* In xt_fd.ready, under the round. */
 #define XT_READY_IN 1U
@@ -39,8 +40,11 @@ void xt_loop_resume(bool any_ready);
 
 static inline void xt_loop_mark(struct xt_fd *entry, unsigned ready)
 {
-	if (entry)
-		xt_store(entry->ready, xt_loop.round | ready);
+	if (!entry)
+		return;
+	xt_store(entry->ready, xt_loop.round | ready);
+	/* Fetched together here, the tasks' entries do not each hold up a switch. */
+	__builtin_prefetch(xt_entry_seen(&xt_self, xt_task_handle(&entry->task)), 1);
 }
 
 void xt_loop_switch(int fd, struct xt_fd *entry);

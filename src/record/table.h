@@ -24,17 +24,23 @@ XT_INLINE struct xt_entry *xt_entry_find(const struct xt_writer *w, uint64_t han
 											     : NULL;
 }
 
-/* The same among the entries that this thread has seen, which spares it a look at the arena. */
-XT_INLINE struct xt_entry *xt_entry_find_seen(const struct xt_writer *w, uint64_t handle,
-					      uint32_t tag_bits)
+/* Where a handle points, if this thread has seen the table reach so far. Spares a look at the
+ * arena. */
+XT_INLINE struct xt_entry *xt_entry_seen(const struct xt_writer *w, uint64_t handle)
 {
 	uint64_t index = handle & XT_ID_LOW;
 
-	if (xt_unlikely((uint32_t)index - 1 >= w->entries_seen))
-		return NULL;
+	return xt_likely((uint32_t)index - 1 < w->entries_seen) ? w->table_end - index : NULL;
+}
 
-	struct xt_entry *entry = w->table_end - index;
-	return xt_likely((xt_load(entry->tag) ^ (handle - index)) == tag_bits) ? entry : NULL;
+/* xt_entry_find() among those. */
+XT_INLINE struct xt_entry *xt_entry_find_seen(const struct xt_writer *w, uint64_t handle,
+					      uint32_t tag_bits)
+{
+	struct xt_entry *entry = xt_entry_seen(w, handle);
+
+	return xt_likely(entry && (xt_load(entry->tag) ^ (handle & ~XT_ID_LOW)) == tag_bits) ? entry
+											     : NULL;
 }
 
 XT_INLINE void xt_table_see(struct xt_writer *w)
