@@ -1,8 +1,5 @@
 #include "record/idle.h"
 
-#include "record/lane.h"
-
-#define ROUNDS_BEFORE_DEFERRING 2
 #define LONGEST_WAIT_NS 2000000U
 #define LONGEST_ROUND_NS 20000U
 /* For a worker that reports no tasks, the length of a round is the only sign of work. */
@@ -45,7 +42,7 @@ bool xt_idle_defer(struct xt_writer *w, struct xt_task task, uint64_t now)
 {
 	struct xt_lane *lane = &w->ring->lane;
 
-	if (xt_likely(w->idle.streak < ROUNDS_BEFORE_DEFERRING) ||
+	if (xt_likely(w->idle.streak < XT_ROUNDS_BEFORE_DEFERRING) ||
 	    xt_lane_state(w) != XT_LANE_PARKED)
 		return false;
 	w->state |= XT_STATE_DEFERRING;

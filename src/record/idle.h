@@ -12,9 +12,10 @@
 #ifndef XT_RECORD_IDLE_H
 #define XT_RECORD_IDLE_H
 
-#include "record/tasks.h"
+#include "record/lane.h"
 
 #define XT_STATE_DEFERRING (UINT64_C(1) << 63)
+#define XT_ROUNDS_BEFORE_DEFERRING 2
 
 XT_INLINE bool xt_idle_is_deferring(const struct xt_writer *w)
 {
@@ -61,5 +62,27 @@ bool xt_idle_absorb(struct xt_writer *w, uint64_t now);
 /* xt_lane_park() and xt_lane_unpark(), less the idle rounds. */
 void xt_idle_park(struct xt_writer *w, uint64_t now);
 void xt_idle_unpark(struct xt_writer *w, uint64_t now);
+
+/* The same for a busy worker, with no call. It is not deferring, and has room. False: use those. */
+XT_INLINE bool xt_idle_try_park(struct xt_writer *w, uint64_t now)
+{
+	if (xt_unlikely(xt_lane_state(w) != XT_LANE_ACTIVE) ||
+	    xt_unlikely(w->fill == w->idle.fill) || xt_unlikely(w->idle.rounds) ||
+	    xt_unlikely(xt_lane_cpu_is_due(w, now)))
+		return false;
+	w->idle.parked_ns = now;
+	w->idle.fill = UINT64_MAX;
+	w->idle.streak = w->nesting = 0;
+	xt_lane_put_transition(w, XT_REC_PARK, 0, xt_lane_cpu_at(w, now), now);
+	return true;
+}
+
+/* The lane is parked, and is not about to defer. */
+XT_INLINE void xt_idle_put_unpark(struct xt_writer *w, uint64_t now)
+{
+	xt_lane_put_transition(w, XT_REC_UNPARK, 0, xt_load(w->ring->lane.cpu_ns), now);
+	w->unparked_ns = now;
+	xt_idle_may_follow(w);
+}
 
 #endif

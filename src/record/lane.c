@@ -8,8 +8,6 @@
 #include "record/switching.h"
 #include "record/sys.h"
 
-#define CPU_READ_NS 1000000U
-
 void xt_lane_name_runtime(struct xt_writer *w)
 {
 	xt_release(w->ring->runtime, *w->runtime ? xt_name_text(w->arena, w->runtime) : 0);
@@ -47,7 +45,7 @@ void xt_lane_skip_cpu(struct xt_writer *w, uint64_t unparked_ns)
 {
 	uint64_t now = w->clock.last_ns, least_ns = xt_load(w->ring->lane.cpu_ns);
 
-	if (unparked_ns - w->cpu_read_ns < CPU_READ_NS)
+	if (!xt_lane_cpu_is_due(w, unparked_ns))
 		return;
 	uint64_t cpu_ns = read_cpu_ns(w, unparked_ns);
 	xt_store(w->ring->lane.cpu_ns, cpu_ns - xt_min(cpu_ns - least_ns, now - unparked_ns));
@@ -56,11 +54,8 @@ void xt_lane_skip_cpu(struct xt_writer *w, uint64_t unparked_ns)
 static void write_transition(struct xt_writer *w, enum xt_kind kind, unsigned flags,
 			     uint64_t cpu_ns, uint64_t now)
 {
-	enum xt_lane_state parked = flags ? XT_LANE_NONE : XT_LANE_PARKED;
-
-	xt_write(w, kind, flags, w->queue_depth, now, 1, cpu_ns, 0);
-	xt_store(w->ring->lane.cpu_ns, cpu_ns);
-	xt_store(w->ring->lane.state, kind == XT_REC_UNPARK ? XT_LANE_ACTIVE : parked);
+	xt_reserve(w, XT_TRANSITION_WORDS);
+	xt_lane_put_transition(w, kind, flags, cpu_ns, now);
 }
 
 void xt_lane_unpark(struct xt_writer *w, uint64_t now)
@@ -97,9 +92,8 @@ static void park(struct xt_writer *w, unsigned flags, uint64_t now)
 	w->nesting = 0;
 	xt_lane_unpark(w, now);
 
-	uint64_t estimate_ns = xt_load(w->ring->lane.cpu_ns) + (now - w->unparked_ns);
-	bool due = now - w->cpu_read_ns >= CPU_READ_NS;
-	write_transition(w, XT_REC_PARK, flags, due ? read_cpu_ns(w, now) : estimate_ns, now);
+	uint64_t cpu_ns = xt_lane_cpu_is_due(w, now) ? read_cpu_ns(w, now) : xt_lane_cpu_at(w, now);
+	write_transition(w, XT_REC_PARK, flags, cpu_ns, now);
 }
 
 void xt_lane_park(struct xt_writer *w, uint64_t now)
@@ -183,8 +177,7 @@ static void close_at(struct xt_writer *w, uint64_t off_ns)
 		xt_store(w->ring->lane.state, XT_LANE_ACTIVE);
 	}
 	if (state >= XT_LANE_ACTIVE)
-		write_transition(w, XT_REC_PARK, XT_FLAG_OPEN,
-				 xt_load(w->ring->lane.cpu_ns) + (off_ns - w->unparked_ns), off_ns);
+		write_transition(w, XT_REC_PARK, XT_FLAG_OPEN, xt_lane_cpu_at(w, off_ns), off_ns);
 	w->task = w->nesting = 0;
 	w->entry = NULL;
 }

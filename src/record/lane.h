@@ -9,6 +9,8 @@
 
 #define XT_RUN_WORDS 4
 #define XT_END_WORDS 3
+#define XT_TRANSITION_WORDS 3
+#define XT_CPU_READ_NS 1000000U
 
 XT_INLINE enum xt_lane_state xt_lane_state(const struct xt_writer *w)
 {
@@ -109,6 +111,29 @@ XT_INLINE struct xt_task xt_lane_runs_simply(const struct xt_writer *w, uint64_t
 	struct xt_entry *entry = xt_entry_find_seen(w, handle, w->task_tag);
 
 	return (struct xt_task){handle, xt_likely(entry && !xt_load(entry->link)) ? entry : NULL};
+}
+
+XT_INLINE bool xt_lane_cpu_is_due(const struct xt_writer *w, uint64_t now)
+{
+	return now - w->cpu_read_ns >= XT_CPU_READ_NS;
+}
+
+/* The thread's CPU time, supposing that it has run ever since it unparked. */
+XT_INLINE uint64_t xt_lane_cpu_at(const struct xt_writer *w, uint64_t now)
+{
+	return xt_load(w->ring->lane.cpu_ns) + (now - w->unparked_ns);
+}
+
+/* A park or an unpark, for which there is room. */
+XT_INLINE void xt_lane_put_transition(struct xt_writer *w, enum xt_kind kind, unsigned flags,
+				      uint64_t cpu_ns, uint64_t now)
+{
+	enum xt_lane_state parked = flags ? XT_LANE_NONE : XT_LANE_PARKED;
+	struct xt_lane *lane = &w->ring->lane;
+
+	xt_put(w, kind, flags, w->queue_depth, now, 1, cpu_ns, 0);
+	xt_store(lane->cpu_ns, cpu_ns);
+	xt_store(lane->state, kind == XT_REC_UNPARK ? XT_LANE_ACTIVE : parked);
 }
 
 void xt_lane_unpark(struct xt_writer *w, uint64_t now);

@@ -21,6 +21,17 @@ static void with_time(struct xt_writer *w, void (*step)(struct xt_writer *, uint
 	}
 }
 
+/* Enters and reads the clock, if that takes no call and there is room. */
+XT_INLINE bool begin_quickly(struct xt_writer *w, unsigned words, uint64_t *now)
+{
+	if (!xt_try_enter(w, XTC_TAIL_SCHED))
+		return false;
+	if (xt_has_room(w, words) && xt_clock_try(&w->clock, now))
+		return true;
+	xt_leave(w);
+	return false;
+}
+
 void xtc_tail_worker_start(const char *runtime)
 {
 	xt_text_copy(xt_self.runtime, sizeof(xt_self.runtime), runtime ? runtime : "");
@@ -33,14 +44,47 @@ void(xtc_tail_worker_stop)(void)
 	with_time(xt_enter(XTC_TAIL_SCHED), xt_lane_stop);
 }
 
-void(xtc_tail_worker_park)(void)
+GENERAL void park_worker(void)
 {
 	with_time(xt_idle_enter(), xt_idle_park);
 }
 
-void(xtc_tail_worker_unpark)(void)
+void(xtc_tail_worker_park)(void)
+{
+	struct xt_writer *w = &xt_self;
+	uint64_t now;
+
+	if (begin_quickly(w, XT_TRANSITION_WORDS, &now)) {
+		bool done = xt_idle_try_park(w, now);
+
+		xt_leave(w);
+		if (xt_likely(done))
+			return;
+	}
+	park_worker();
+}
+
+GENERAL void unpark_worker(void)
 {
 	with_time(xt_idle_enter(), xt_idle_unpark);
+}
+
+void(xtc_tail_worker_unpark)(void)
+{
+	struct xt_writer *w = &xt_self;
+	uint64_t now;
+
+	/* Asked first, so that a worker that spins does not read the clock twice. */
+	if (xt_likely(w->idle.streak < XT_ROUNDS_BEFORE_DEFERRING) &&
+	    begin_quickly(w, XT_TRANSITION_WORDS, &now)) {
+		if (xt_likely(xt_lane_state(w) == XT_LANE_PARKED)) {
+			xt_idle_put_unpark(w, now);
+			xt_leave(w);
+			return;
+		}
+		xt_leave(w);
+	}
+	unpark_worker();
 }
 
 void(xtc_tail_local_queue)(size_t depth)
@@ -88,17 +132,6 @@ void(xtc_tail_task_adopt)(xtc_tail_task_t *task, const char *name, const char *f
 	else if (!xt_load(entry->name))
 		xt_store(entry->name, xt_name_site(w->arena, name, file, line));
 	xt_leave(w);
-}
-
-/* Enters and reads the clock, if that takes no call and there is room. */
-XT_INLINE bool begin_quickly(struct xt_writer *w, unsigned words, uint64_t *now)
-{
-	if (!xt_try_enter(w, XTC_TAIL_SCHED))
-		return false;
-	if (xt_has_room(w, words) && xt_clock_try(&w->clock, now))
-		return true;
-	xt_leave(w);
-	return false;
 }
 
 GENERAL void wake(xtc_tail_task_t *task)
