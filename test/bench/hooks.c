@@ -10,7 +10,7 @@
 #include "xtc_tail.h"
 
 #define TASKS 1000
-#define OPERATIONS 120000
+#define OPERATIONS 24000 /* few, so that most turns are not interrupted */
 #define HOOK_TARGET 1.15
 #define SWITCH_TARGET 1.5
 #define OFF_TARGET_NS 0.5
@@ -169,7 +169,7 @@ static bool while_off(void)
 {
 	static struct bench_case cases[] = {{"an empty loop", empty_case}, {"a hook", off_case}};
 
-	bench_measure(cases, XT_COUNT(cases), 10 * OPERATIONS);
+	bench_measure(cases, XT_COUNT(cases), 20 * OPERATIONS);
 	bench_report("Off", cases, XT_COUNT(cases));
 
 	double added_ns = bench_median_ns(&cases[1]) - bench_median_ns(&cases[0]);
