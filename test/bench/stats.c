@@ -78,6 +78,20 @@ static void share(void (*run)(size_t), size_t operations)
 	}
 }
 
+static void do_nothing(size_t operations)
+{
+	(void)operations;
+}
+
+/*
+ * Before each turn. If the second thread has lost its CPU, the wait for it is no part of a turn;
+ * otherwise it falls on the same case in round after round, and the median shows it.
+ */
+static void meet(void)
+{
+	share(do_nothing, 1);
+}
+
 static void increment_in_two(size_t operations)
 {
 	share(increment, operations);
@@ -92,9 +106,9 @@ static void add_atomically_in_two(size_t operations)
 static bool report_threads(void)
 {
 	static struct bench_case cases[] = {
-		{"one thread", increment},
-		{"two threads", increment_in_two, 1 / LEAST_SPEEDUP},
-		{"two threads, each on its own word", add_atomically_in_two},
+		{"one thread", increment, 0, meet},
+		{"two threads", increment_in_two, 1 / LEAST_SPEEDUP, meet},
+		{"two threads, each on its own word", add_atomically_in_two, 0, meet},
 	};
 
 	bench_measure(cases, 3, OPERATIONS);
