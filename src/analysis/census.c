@@ -1,20 +1,28 @@
 #include "census.h"
 
-static void on_event(void *self, const struct trace_event *event)
+static void on_tally(void *self, const struct trace_tally *tally)
 {
 	struct census *census = self;
+	struct census_row *row = ROW_FOR(census->names, census->index, tally->type->name);
 
-	if (census->filter && !filter_passes_event(census->filter, event))
-		return;
-	struct census_row *row = ROW_FOR(census->names, census->index, event->type->name);
-	row->name = event->type->name;
-	row->count++;
-	census->by_kind[event->type->kind]++;
+	row->name = tally->type->name;
+	row->count += tally->count;
+	census->by_kind[tally->type->kind] += tally->count;
+}
+
+static void on_event(void *self, const struct trace_event *event)
+{
+	const struct census *census = self;
+
+	if (filter_passes_event(census->filter, event))
+		on_tally(self, &(struct trace_tally){event->type, 1});
 }
 
 void census_observe(struct census *self, struct trace *trace)
 {
-	trace_observe(trace, &(struct trace_hooks){.event = on_event}, self);
+	static const struct trace_hooks each = {.event = on_event}, all = {.tally = on_tally};
+
+	trace_observe(trace, self->filter ? &each : &all, self);
 }
 
 static int commonest_first(const void *left, const void *right)

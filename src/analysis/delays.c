@@ -8,21 +8,25 @@ static int longest_first(const void *left, const void *right)
 					  : ORDER(a->ready_ns, b->ready_ns);
 }
 
+static size_t decade_of(uint64_t ns)
+{
+	_Static_assert(DELAY_DECADES == 8, "a term for each bound");
+	return (size_t)(ns >= 1000) + (ns >= 10000) + (ns >= 100000) + (ns >= NS_PER_MS) +
+	       (ns >= 10 * NS_PER_MS) + (ns >= 100 * NS_PER_MS) + (ns >= 1000 * NS_PER_MS);
+}
+
 static void on_delay(void *self, const struct trace_delay *delay)
 {
 	struct delays *delays = self;
 	const struct trace_poll *poll = delay->poll;
-	uint64_t delay_ns = poll->start_ns - delay->ready_ns, bound_ns = 1000;
-	size_t decade = 0;
+	uint64_t delay_ns = poll->start_ns - delay->ready_ns;
 
 	if (delays->filter &&
 	    !filter_passes(delays->filter, poll->start_ns, poll->worker->id, poll->task))
 		return;
 	histogram_add(&delays->durations, delay_ns);
 	delays->long_count += delay_ns > LONG_NS;
-	for (int i = 1; i < DELAY_DECADES; i++, bound_ns *= 10)
-		decade += delay_ns >= bound_ns;
-	delays->decades[decade]++;
+	delays->decades[decade_of(delay_ns)]++;
 	if (delay_ns < delays->shortest_kept_ns)
 		return;
 	struct long_delay kept = {

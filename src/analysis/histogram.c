@@ -7,14 +7,19 @@
 #define COLUMNS (1U << COLUMN_BITS)
 #define ROWS (64 - COLUMN_BITS + 1)
 
-/* Rows 0 and 1 count single values. Each row after that has buckets twice as wide. */
-static void count_value(uint64_t **rows, uint64_t value)
+static uint64_t *row_at(struct histogram *histogram, unsigned row)
 {
-	unsigned row = value < COLUMNS ? 0 : 64 - COLUMN_BITS - (unsigned)__builtin_clzll(value);
+	if (!histogram->rows[row])
+		histogram->rows[row] = mem_zeroed(COLUMNS, sizeof(uint64_t));
+	return histogram->rows[row];
+}
 
-	if (!rows[row])
-		rows[row] = mem_zeroed(COLUMNS, sizeof(uint64_t));
-	rows[row][(row ? value >> (row - 1) : value) % COLUMNS]++;
+/* Rows 0 and 1 count single values. Each row after that has buckets twice as wide. */
+static inline void count_value(struct histogram *histogram, uint64_t value)
+{
+	unsigned shift = 63 - COLUMN_BITS - (unsigned)__builtin_clzll(value | COLUMNS);
+
+	row_at(histogram, shift + (value >= COLUMNS))[(value >> shift) % COLUMNS]++;
 }
 
 static uint64_t bucket_top(unsigned row, uint64_t column)
@@ -22,24 +27,47 @@ static uint64_t bucket_top(unsigned row, uint64_t column)
 	return row ? ((COLUMNS + column + 1) << (row - 1)) - 1 : column;
 }
 
+static void give_up_values(struct histogram *histogram)
+{
+	histogram->rows = mem_zeroed(ROWS, sizeof(*histogram->rows));
+	VEC_FOR (earlier, histogram->values)
+		count_value(histogram, *earlier);
+	free(histogram->values.items);
+	memset(&histogram->values, 0, sizeof(histogram->values));
+}
+
+static void add_totals(struct histogram *histogram, uint64_t count, uint64_t total, uint64_t max)
+{
+	histogram->count += count;
+	if (__builtin_add_overflow(histogram->total, total, &histogram->total))
+		histogram->total = UINT64_MAX;
+	histogram->max = max > histogram->max ? max : histogram->max;
+}
+
 void histogram_add(struct histogram *histogram, uint64_t value)
 {
-	histogram->count++;
-	if (__builtin_add_overflow(histogram->total, value, &histogram->total))
-		histogram->total = UINT64_MAX;
-	histogram->max = value > histogram->max ? value : histogram->max;
+	add_totals(histogram, 1, value, value);
 	if (histogram->count <= EXACT_VALUES) {
 		*VEC_PUSH(histogram->values) = value;
 		return;
 	}
-	if (!histogram->rows) {
-		histogram->rows = mem_zeroed(ROWS, sizeof(*histogram->rows));
-		VEC_FOR (earlier, histogram->values)
-			count_value(histogram->rows, *earlier);
-		free(histogram->values.items);
-		memset(&histogram->values, 0, sizeof(histogram->values));
-	}
-	count_value(histogram->rows, value);
+	if (!histogram->rows)
+		give_up_values(histogram);
+	count_value(histogram, value);
+}
+
+void histogram_merge(struct histogram *into, const struct histogram *from)
+{
+	VEC_FOR (value, from->values)
+		histogram_add(into, *value);
+	if (!from->rows)
+		return;
+	add_totals(into, from->count, from->total, from->max);
+	if (!into->rows)
+		give_up_values(into);
+	for (unsigned row = 0; row < ROWS; row++)
+		for (unsigned column = 0; from->rows[row] && column < COLUMNS; column++)
+			row_at(into, row)[column] += from->rows[row][column];
 }
 
 static int value_order(const void *a, const void *b)

@@ -35,7 +35,6 @@ static void on_poll(void *self, const struct trace_poll *poll)
 	struct poll_location *row = ROW_FOR(polls->locations, polls->index, poll->location);
 	row->location = poll->location;
 	histogram_add(&row->durations, duration_ns);
-	histogram_add(&polls->durations, duration_ns);
 }
 
 void polls_observe(struct polls *self, struct trace *trace)
@@ -55,6 +54,8 @@ void polls_finish(struct polls *self)
 {
 	WORST_FINISH(self->longest, longest_first);
 	WORST_FINISH(self->hung, longest_first);
+	VEC_FOR (row, self->locations)
+		histogram_merge(&self->durations, &row->durations);
 	VEC_SORT(self->locations, most_time_first);
 }
 

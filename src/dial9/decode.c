@@ -16,6 +16,12 @@ void d9_decoder_init(struct d9_decoder *decoder, const void *bytes, size_t size)
 	decoder->end = decoder->bytes + size;
 }
 
+void d9_decoder_init_part(struct d9_decoder *decoder, const void *bytes, size_t begin, size_t end)
+{
+	d9_decoder_init(decoder, bytes, end);
+	decoder->offset = begin;
+}
+
 void d9_decoder_free(struct d9_decoder *decoder)
 {
 	for (struct d9_schema *schema = decoder->newest, *older; schema; schema = older) {
@@ -23,10 +29,34 @@ void d9_decoder_free(struct d9_decoder *decoder)
 		free(schema->notes);
 		free(schema);
 	}
+	for (struct d9_pools *pools = decoder->pools, *older; pools; pools = older) {
+		older = pools->older;
+		free(pools->strings.entries);
+		free(pools->strings.slots);
+		free(pools->stacks.entries);
+		free(pools->stacks.slots);
+		free(pools);
+	}
 	free(decoder->by_id);
-	free(decoder->entries);
-	free(decoder->slots);
 	*decoder = (struct d9_decoder){0};
+}
+
+void d9_join(struct d9_decoder *decoder, struct d9_decoder *rest)
+{
+	struct d9_schema **schema = &rest->newest;
+	struct d9_pools **pools = &rest->pools;
+
+	while (*schema)
+		schema = &(*schema)->older;
+	*schema = decoder->newest;
+	while (*pools)
+		pools = &(*pools)->older;
+	*pools = decoder->pools;
+	if (rest->other_version < 0)
+		rest->other_version = decoder->other_version;
+	free(decoder->by_id);
+	*decoder = *rest;
+	*rest = (struct d9_decoder){0};
 }
 
 const char *d9_status_text(enum d9_status status)
@@ -117,6 +147,18 @@ static bool reserve_id(struct d9_decoder *decoder, size_t id)
 	return true;
 }
 
+/* NULL without memory. */
+static struct d9_pools *batch_pools(struct d9_decoder *decoder)
+{
+	if (decoder->pools && decoder->pools->batch == decoder->batch)
+		return decoder->pools;
+	struct d9_pools *pools = malloc(sizeof(*pools));
+	if (!pools)
+		return NULL;
+	*pools = (struct d9_pools){.batch = decoder->batch, .older = decoder->pools};
+	return decoder->pools = pools;
+}
+
 static void take_schema(struct d9_decoder *decoder, struct d9_cursor *in)
 {
 	const uint8_t *start = in->at;
@@ -140,7 +182,8 @@ static void take_schema(struct d9_decoder *decoder, struct d9_cursor *in)
 
 	size_t per_field =
 		sizeof(struct d9_text) + sizeof(struct d9_step) + sizeof(struct d9_skip) + 1;
-	struct d9_schema *schema = reserve_id(decoder, id)
+	head.pools = batch_pools(decoder);
+	struct d9_schema *schema = head.pools && reserve_id(decoder, id)
 					   ? malloc(sizeof(head) + head.field_count * per_field)
 					   : NULL;
 	if (!schema) {
@@ -168,7 +211,11 @@ static void take_pool(struct d9_decoder *decoder, struct d9_cursor *in, enum d9_
 	for (uint64_t left = d9_take(in, 4); left && in->status == D9_OK; left--) {
 		uint32_t id = (uint32_t)d9_take(in, 4);
 		struct d9_value value = d9_take_value(in, type, 0);
-		if (in->status == D9_OK && !d9_pool_define(decoder, id, value))
+		if (in->status != D9_OK)
+			return;
+		struct d9_pools *pools = batch_pools(decoder);
+		if (!pools ||
+		    !d9_pool_define(type == D9_STACK ? &pools->stacks : &pools->strings, id, value))
 			d9_fail(in, D9_NO_MEMORY);
 	}
 }

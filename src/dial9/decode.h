@@ -3,6 +3,7 @@
  *
  * d9_next() checks frames in file order and says where each event lies. An event that it has
  * returned can be read at any later time, in any order, with the pools as they were at its place.
+ * Reading changes nothing, so several threads may read at once.
  */
 #ifndef XT_DIAL9_DECODE_H
 #define XT_DIAL9_DECODE_H
@@ -53,8 +54,8 @@ struct d9_schema {
 
 	/* Private. */
 	uint32_t batch, first_skip, skip_count;
-	uint32_t recent_entry; /* of the pool: the one that its events named last */
-	size_t plan_bytes;     /* that the plans may read; SIZE_MAX if some field needs more care */
+	const struct d9_pools *pools; /* of its batch */
+	size_t plan_bytes; /* that the plans may read; SIZE_MAX if some field needs more care */
 	const struct d9_step *steps;
 	const struct d9_skip *skips;
 	struct d9_text frame;
@@ -83,8 +84,7 @@ struct d9_pool_entry {
 	const void *user;      /* the caller's; NULL at first */
 
 	/* Private. */
-	uint64_t key;
-	uint32_t older, jump, generation;
+	uint32_t id, older, jump, generation;
 };
 
 struct d9_decoder {
@@ -98,23 +98,28 @@ struct d9_decoder {
 	uint32_t batch;
 	struct d9_schema **by_id, *newest;
 	size_t id_count;
-	struct d9_pool_entry *entries; /* from 1 */
-	uint32_t *slots, entry_count, slot_count;
-	bool redefined; /* some id has had two definitions in one batch */
+	struct d9_pools *pools; /* of the latest batch that has any */
 };
 
 void d9_decoder_init(struct d9_decoder *decoder, const void *bytes, size_t size);
+/* Decodes only from `begin`, which must be a header. Offsets still count from `bytes`. */
+void d9_decoder_init_part(struct d9_decoder *decoder, const void *bytes, size_t begin, size_t end);
 void d9_decoder_free(struct d9_decoder *decoder);
 
 /* D9_OK with the next event, D9_END, or an error that leaves earlier events readable. */
 enum d9_status d9_next(struct d9_decoder *decoder, struct d9_event *event);
 /* After an error, moves to the next header, which a torn frame may have swallowed. */
 bool d9_resync(struct d9_decoder *decoder);
+/* `rest` has decoded to their end the bytes after the decoder's own. Takes over all that it has. */
+void d9_join(struct d9_decoder *decoder, struct d9_decoder *rest);
 const char *d9_status_text(enum d9_status status);
 
 /* Reads the event's first `count` values. */
 void d9_read(const struct d9_decoder *decoder, const struct d9_event *event, size_t count,
 	     struct d9_value *values);
+/* Reads one of them. */
+struct d9_value d9_read_field(const struct d9_decoder *decoder, const struct d9_event *event,
+			      size_t field);
 /* Takes the next item from a list or map, and returns false at the end. A key is an item. */
 struct d9_items {
 	const uint8_t *at, *end;

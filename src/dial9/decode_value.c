@@ -81,6 +81,17 @@ void d9_read(const struct d9_decoder *decoder, const struct d9_event *event, siz
 	}
 }
 
+struct d9_value d9_read_field(const struct d9_decoder *decoder, const struct d9_event *event,
+			      size_t field)
+{
+	struct d9_cursor in = {decoder->bytes + event->offset, decoder->end, D9_OK};
+	struct d9_value value;
+
+	for (size_t i = 0; i <= field; i++)
+		value = d9_take_value(&in, event->schema->types[i], 0);
+	return value;
+}
+
 struct d9_items d9_items(const struct d9_decoder *decoder, const struct d9_value *container)
 {
 	return (struct d9_items){container->at, decoder->end, item_count(container),
@@ -100,85 +111,81 @@ bool d9_next_item(struct d9_items *items, struct d9_value *item)
 }
 
 /*
- * Both pools of every batch share one table, which leads to an id's newest definition. Older ones
- * hang from it in a list with skew-binary jumps, so that finding the one in force at some offset
- * takes logarithmic time however often the id was redefined.
+ * A pool's table leads to an id's newest definition. Older ones hang from it in a list with
+ * skew-binary jumps, so that finding the one in force at some offset takes logarithmic time however
+ * often the id was redefined.
  */
-static uint64_t pool_key(uint32_t batch, unsigned type, uint64_t id)
+static inline uint32_t *find_slot(const struct d9_pool *pool, uint32_t id)
 {
-	return (uint64_t)batch << 33 | (uint64_t)d9_is_stack(type) << 32 | id;
-}
+	/* Writers count their ids up, so most are in the slot of their own number. */
+	uint32_t *slot = &pool->slots[id & (pool->slot_count - 1)];
 
-static uint32_t *find_slot(const struct d9_decoder *decoder, uint64_t key)
-{
-	/* The table's address is the seed, so a file cannot choose ids that collide. */
-	uint64_t hash = (key / 16 ^ (uintptr_t)decoder->slots) * 0x9e3779b97f4a7c15;
-
-	/* Ids come in order, so sixteen neighbours share a cache line, and collide as one. */
-	hash = ((hash ^ hash >> 32) * 0xd6e8feb86659fd93 >> 32) * 16 + key % 16;
-	for (;; hash += 17) {
-		uint32_t *slot = &decoder->slots[hash & (decoder->slot_count - 1)];
-		if (!*slot || decoder->entries[*slot].key == key)
+	if (!*slot || pool->entries[*slot].id == id)
+		return slot;
+	/* The table's address is the seed, so a file cannot choose ids that go on colliding. */
+	uint64_t hash = (id ^ (uintptr_t)pool->slots) * 0x9e3779b97f4a7c15;
+	hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
+	for (uint64_t at = hash >> 32, step = hash >> 8 | 1;; at += step) {
+		slot = &pool->slots[at & (pool->slot_count - 1)];
+		if (!*slot || pool->entries[*slot].id == id)
 			return slot;
 	}
 }
 
-static bool grow_pool(struct d9_decoder *decoder)
+static bool grow_pool(struct d9_pool *pool)
 {
-	uint32_t count = decoder->slot_count ? 2 * decoder->slot_count : 64;
+	uint32_t count = pool->slot_count ? 2 * pool->slot_count : 4;
 	if (!count)
 		return false;
-	struct d9_pool_entry *entries = realloc(decoder->entries, count / 2 * sizeof(*entries));
+	struct d9_pool_entry *entries = realloc(pool->entries, count / 2 * sizeof(*entries));
 	if (!entries)
 		return false;
-	decoder->entries = entries;
+	pool->entries = entries;
 	entries[0] = (struct d9_pool_entry){0};
 	uint32_t *slots = calloc(count, sizeof(*slots));
 	if (!slots)
 		return false;
-	free(decoder->slots);
-	decoder->slots = slots;
-	decoder->slot_count = count;
-	for (uint32_t i = 1; i <= decoder->entry_count; i++)
-		*find_slot(decoder, entries[i].key) = i;
+	free(pool->slots);
+	pool->slots = slots;
+	pool->slot_count = count;
+	for (uint32_t i = 1; i <= pool->entry_count; i++)
+		*find_slot(pool, entries[i].id) = i;
 	return true;
 }
 
-bool d9_pool_define(struct d9_decoder *decoder, uint32_t id, struct d9_value value)
+bool d9_pool_define(struct d9_pool *pool, uint32_t id, struct d9_value value)
 {
-	if (decoder->entry_count + 1 >= decoder->slot_count / 2 && !grow_pool(decoder))
+	if (pool->entry_count + 1 >= pool->slot_count / 2 && !grow_pool(pool))
 		return false;
-	uint64_t key = pool_key(decoder->batch, value.type, id);
-	uint32_t *slot = find_slot(decoder, key);
-	struct d9_pool_entry *entries = decoder->entries;
+	uint32_t *slot = find_slot(pool, id);
+	struct d9_pool_entry *entries = pool->entries;
 	const struct d9_pool_entry *older = &entries[*slot], *jump = &entries[older->jump];
 	bool even = older->generation - jump->generation ==
 		    jump->generation - entries[jump->jump].generation;
 
-	entries[++decoder->entry_count] = (struct d9_pool_entry){
+	entries[++pool->entry_count] = (struct d9_pool_entry){
 		.value = value,
-		.key = key,
+		.id = id,
 		.older = *slot,
 		.jump = even ? jump->jump : *slot,
 		.generation = older->generation + 1,
 	};
-	decoder->redefined |= *slot != 0;
-	*slot = decoder->entry_count;
+	*slot = pool->entry_count;
 	return true;
 }
 
 struct d9_pool_entry *d9_pooled(const struct d9_decoder *decoder, const struct d9_event *event,
 				const struct d9_value *value)
 {
-	if (!decoder->slot_count)
-		return NULL;
-	struct d9_pool_entry *entries = decoder->entries;
-	const uint8_t *place = decoder->bytes + event->offset;
-	uint64_t key = pool_key(event->schema->batch, value->type, value->number);
-	uint32_t at = event->schema->recent_entry;
+	const struct d9_pools *pools = event->schema->pools;
+	const struct d9_pool *pool = d9_is_stack(value->type) ? &pools->stacks : &pools->strings;
 
-	if (decoder->redefined || entries[at].key != key)
-		at = event->schema->recent_entry = *find_slot(decoder, key);
+	if (!pool->slot_count)
+		return NULL;
+	struct d9_pool_entry *entries = pool->entries;
+	const uint8_t *place = decoder->bytes + event->offset;
+	uint32_t at = *find_slot(pool, (uint32_t)value->number);
+
 	while (at && entries[at].value.at > place) {
 		uint32_t jump = entries[at].jump;
 		at = jump && entries[jump].value.at > place ? jump : entries[at].older;

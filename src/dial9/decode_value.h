@@ -113,6 +113,17 @@ struct d9_step {
 #define D9_STEP_BYTES 11 /* the most that a step reads: a presence byte and the longest varint */
 #define D9_VARINT_ENDS 0x8080808080808080
 
-bool d9_pool_define(struct d9_decoder *decoder, uint32_t id, struct d9_value value);
+struct d9_pool {
+	struct d9_pool_entry *entries; /* from 1 */
+	uint32_t *slots, entry_count, slot_count;
+};
+
+struct d9_pools {
+	struct d9_pool strings, stacks;
+	uint32_t batch;
+	struct d9_pools *older;
+};
+
+bool d9_pool_define(struct d9_pool *pool, uint32_t id, struct d9_value value);
 
 #endif

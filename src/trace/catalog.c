@@ -35,19 +35,17 @@ static void hold(struct trace *trace, struct file *file, struct segment *segment
 static bool read_input(struct trace *trace, struct file *file, size_t head_bytes,
 		       struct input *input)
 {
-	const struct trace_options *options = &trace->options;
-
 	if (file->object.url)
 		return remote_read(trace, file, head_bytes, input);
-	if (!options->open_file)
-		return input_read(input, file->path, head_bytes, options->max_segment_bytes);
-	return input_read_fd(input, options->open_file(options->open_argument, file->path),
-			     head_bytes, options->max_segment_bytes);
+	return input_read_fd(input, files_open(trace, file), head_bytes,
+			     trace->options.max_segment_bytes);
 }
 
 /* Puts the file's bytes, or its head, in a new segment; those of a pipe go to the file. */
 static struct segment *read_file(struct trace *trace, struct file *file, size_t head_bytes)
 {
+	if (!head_bytes && ahead_take(trace, file))
+		return trace->loading;
 	struct segment *segment = segment_new(trace);
 	struct input input;
 	bool usable = read_input(trace, file, head_bytes, &input);
@@ -100,9 +98,11 @@ static void add_parts(struct trace *trace, struct source part, struct trace_proc
 
 	for (size_t damaged = 0; part.begin < size; part.begin = part.end) {
 		struct segment *segment = segment_new(trace);
-		size_t next = segment_scan(segment, bytes + part.begin, size - part.begin, false);
+		scan_bytes(segment, bytes + part.begin, size - part.begin, false);
+		scan_settle(segment);
 		damaged += segment->status != D9_END;
-		part.end = next && damaged < MAX_DAMAGED_PARTS ? part.begin + next : size;
+		part.end = segment->next && damaged < MAX_DAMAGED_PARTS ? part.begin + segment->next
+									: size;
 		if (segment->identity.boot_id || !process)
 			part.identity = segment->identity;
 		if (part.file->object.selected || selection_takes(trace, segment, &part.identity))
@@ -117,7 +117,8 @@ static void add_file(struct trace *trace, struct file *file)
 	if (!segment)
 		return;
 	if (!file->once) {
-		segment_scan(segment, segment->bytes.items, segment->bytes.count, true);
+		scan_bytes(segment, segment->bytes.items, segment->bytes.count, true);
+		scan_settle(segment);
 		/* The head will do, unless who else is in the file must be known beforehand. */
 		bool alone = trace->files.count == 1 || trace->options.sample_files;
 		bool chosen = trace->options.process || selection_is_set(trace);
@@ -128,6 +129,7 @@ static void add_file(struct trace *trace, struct file *file)
 				   NULL);
 			return;
 		}
+		ahead_expect_files(trace, file->serial);
 		segment = read_file(trace, file, 0);
 		if (!segment)
 			return;
@@ -255,7 +257,8 @@ static bool load_file(struct trace *trace, struct trace_process *process, size_t
 		memcpy(&segment->bytes, &trace->inflated, sizeof(segment->bytes));
 		trace->inflated.items = NULL;
 	}
-	size_t next = segment_scan(segment, segment->bytes.items, segment->bytes.count, false);
+	scan_segment(segment);
+	size_t next = segment->next;
 	/* Inflating takes longer than all the rest of a read. */
 	segment->leaves_bytes =
 		!next && trace->files.count == 1 && source.file->inflated && !segment->damaged;
@@ -292,7 +295,7 @@ static bool load_part(struct trace *trace, const struct source *source)
 	memcpy(segment->bytes.items, file->bytes.items + source->begin, size);
 	segment->bytes.count = size;
 	segment->damaged = file->reported && end == file->bytes.count;
-	segment_scan(segment, segment->bytes.items, size, false);
+	scan_segment(segment);
 	return true;
 }
 
@@ -333,6 +336,7 @@ static void report_segment(struct trace *trace, const struct source *source, boo
 bool catalog_load(struct trace *trace, struct trace_process *process, size_t number)
 {
 	remote_expect_sources(trace, process, number);
+	ahead_expect_sources(trace, trace->process_number, number);
 	bool loaded = !process->sources.items[number].end && load_file(trace, process, number);
 	struct source *source = &process->sources.items[number];
 

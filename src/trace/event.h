@@ -84,7 +84,12 @@ enum event_slot {
 	SLOT_UNREAPED,
 	SLOT_REPEAT,
 	SLOT_OPEN,
-	SLOT_NAME, /* text: a location, or the name of a span or thread */
+	SLOT_LINE,
+	SLOT_INLINE_DEPTH,
+	SLOT_UNNAMED,
+	SLOT_NAME,     /* text: a location, or the name of a span or thread */
+	SLOT_FUNCTION, /* text */
+	SLOT_FILE,     /* text */
 	SLOT_STACK,
 	EVENT_SLOTS,
 };

@@ -117,7 +117,10 @@ static const struct kind_rule kinds[] = {
 	{"MemoryProfileOverflowEvent", EVENT_HEAP_OVERFLOW},
 	{"SegmentMetadataEvent", EVENT_METADATA},
 	{"ClockSyncEvent", EVENT_CLOCK_SYNC},
-	{"SymbolTableEntry", EVENT_SYMBOL, FIELDS({"addr", SLOT_ADDRESS, true})},
+	{"SymbolTableEntry", EVENT_SYMBOL,
+	 FIELDS({"addr", SLOT_ADDRESS, true}, {"symbol_name", SLOT_FUNCTION},
+		{"source_file", SLOT_FILE}, {"source_line", SLOT_LINE},
+		{"inline_depth", SLOT_INLINE_DEPTH}, {"xtc.unnamed", SLOT_UNNAMED})},
 	{"CallframeDefEvent", EVENT_CALLFRAME, FIELDS({"address", SLOT_ADDRESS, true})},
 	{"XtcMappingEvent", EVENT_MAPPING},
 	{"XtcRingEvent", EVENT_RING, custom_fields},
@@ -157,7 +160,7 @@ static bool name_matches(struct d9_text name, const char *pattern)
 
 static bool type_fits(enum event_slot slot, unsigned type)
 {
-	if (slot == SLOT_NAME)
+	if (slot == SLOT_NAME || slot == SLOT_FUNCTION || slot == SLOT_FILE)
 		return d9_is_text(type);
 	if (slot == SLOT_STACK)
 		return d9_is_stack(type);
@@ -230,10 +233,9 @@ static enum event_kind classify(struct event_type *type)
 	return EVENT_CUSTOM;
 }
 
-void event_type_compile(struct event_type *type, struct d9_schema *schema, struct interner *strings)
+void event_type_compile(struct event_type *type, struct d9_schema *schema)
 {
 	*type = (struct event_type){.schema = schema};
-	type->name = intern_text(strings, schema->name.at, schema->name.bytes);
 	unbind_all(type);
 	type->kind = classify(type);
 	bind_names(type, common_fields);

@@ -3,6 +3,7 @@
 #include <fts.h>
 #include <sys/stat.h>
 
+#include "input.h"
 #include "reader.h"
 
 struct walk {
@@ -45,6 +46,14 @@ struct file *files_add(struct trace *trace, const char *path)
 	return file;
 }
 
+int files_open(const struct trace *trace, const struct file *file)
+{
+	const struct trace_options *options = &trace->options;
+
+	return options->open_file ? options->open_file(options->open_argument, file->path)
+				  : input_open(file->path);
+}
+
 static void visit(struct walk *walk, FTSENT *entry)
 {
 	bool named = entry->fts_level == FTS_ROOTLEVEL;
@@ -67,7 +76,7 @@ static void visit(struct walk *walk, FTSENT *entry)
 		if (!named && entry->fts_info != FTS_F)
 			files_report(walk->trace, entry->fts_path, true, "not a regular file");
 		else if (first_visit(walk, entry->fts_statp))
-			files_add(walk->trace, entry->fts_path);
+			files_add(walk->trace, entry->fts_path)->regular = entry->fts_info == FTS_F;
 		break;
 	case FTS_SL:
 	case FTS_SLNONE:

@@ -228,12 +228,17 @@ static const struct format *recognise(struct reading *r)
 	return NULL;
 }
 
+static bool is_gzip(const uint8_t *magic)
+{
+	return magic[0] == 0x1f && magic[1] == 0x8b;
+}
+
 static bool read_content(struct reading *r)
 {
 	struct input *input = r->input;
 
 	refill(r, FIRST_BYTES);
-	input->inflated = r->zlib.avail_in >= 2 && r->packed[0] == 0x1f && r->packed[1] == 0x8b;
+	input->inflated = r->zlib.avail_in >= 2 && is_gzip(r->packed);
 	if (input->inflated) {
 		r->zlib_ready = inflateInit2(&r->zlib, 16 + MAX_WBITS) == Z_OK;
 		if (!r->zlib_ready)
@@ -269,10 +274,26 @@ static void read_guarded(void *reading)
 	r->usable = read_content(r);
 }
 
+int input_open(const char *path)
+{
+	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+}
+
+uint64_t input_claimed_bytes(int fd)
+{
+	struct stat status;
+	uint8_t magic[2], size[4];
+
+	if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || pread(fd, magic, 2, 0) != 2)
+		return 0;
+	if (!is_gzip(magic))
+		return (uint64_t)status.st_size;
+	return pread(fd, size, 4, status.st_size - 4) == 4 ? d9_load(size, 4) : 0;
+}
+
 bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes)
 {
-	return input_read_fd(input, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
-			     head_bytes, max_bytes);
+	return input_read_fd(input, input_open(path), head_bytes, max_bytes);
 }
 
 bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes)

@@ -14,6 +14,9 @@ struct input {
 	char fault[256]; /* why it is unusable; or, if it is usable, what damaged it; or "" */
 };
 
+int input_open(const char *path);
+/* How much a regular file claims to hold, once inflated. It may lie. 0 if there is no telling. */
+uint64_t input_claimed_bytes(int fd);
 /* Reads about `head_bytes`, or everything if that is 0. Returns whether the bytes are usable. */
 bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes);
 /* The same from a descriptor, which it closes. */

@@ -6,6 +6,33 @@
 
 #include "mem.h"
 
+#define FIRST_CHUNK_BYTES (4U << 10)
+#define CHUNK_BYTES (2U << 20) /* a huge page */
+
+/* Copies last until the interner ends, so they lie side by side. */
+struct chunk {
+	struct chunk *older;
+	size_t bytes; /* with this head */
+};
+
+static void *take_room(struct interner *interner, size_t bytes)
+{
+	struct chunk *chunk = interner->newest;
+
+	bytes = (bytes + 7) / 8 * 8;
+	if (bytes > interner->room) {
+		size_t size = chunk ? 8 * chunk->bytes : FIRST_CHUNK_BYTES;
+		size = size < CHUNK_BYTES ? size : CHUNK_BYTES;
+		size = size < sizeof(*chunk) + bytes ? sizeof(*chunk) + bytes : size;
+		chunk = mem_resize(NULL, size, 1);
+		*chunk = (struct chunk){interner->newest, size};
+		interner->newest = chunk;
+		interner->room = size - sizeof(*chunk);
+	}
+	interner->room -= bytes;
+	return (char *)chunk + chunk->bytes - interner->room - bytes;
+}
+
 const void *intern(struct interner *interner, const void *bytes, size_t size)
 {
 	struct interned **first =
@@ -14,7 +41,7 @@ const void *intern(struct interner *interner, const void *bytes, size_t size)
 	for (const struct interned *known = *first; known; known = known->same_hash)
 		if (known->bytes == size && (!size || memcmp(known + 1, bytes, size) == 0))
 			return known + 1;
-	struct interned *copy = mem_resize(NULL, sizeof(*copy) + size + 1, 1);
+	struct interned *copy = take_room(interner, sizeof(*copy) + size + 1);
 	*copy = (struct interned){*first, size, interner->count++};
 	if (size)
 		memcpy(copy + 1, bytes, size);
@@ -56,11 +83,10 @@ const char *intern_format(struct interner *interner, const char *format, ...)
 
 void interner_free(struct interner *interner)
 {
-	MAP_FOR (struct interned *, first, &interner->by_hash)
-		for (struct interned *copy = *first, *next; copy; copy = next) {
-			next = copy->same_hash;
-			free(copy);
-		}
+	for (struct chunk *chunk = interner->newest, *older; chunk; chunk = older) {
+		older = chunk->older;
+		free(chunk);
+	}
 	map_free(&interner->by_hash);
-	interner->count = 0;
+	*interner = (struct interner){0};
 }

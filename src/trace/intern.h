@@ -17,6 +17,8 @@ struct interned {
 struct interner {
 	struct map by_hash;
 	size_t count;
+	struct chunk *newest;
+	size_t room; /* at its end */
 };
 
 const void *intern(struct interner *interner, const void *bytes, size_t size);

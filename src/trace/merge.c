@@ -6,11 +6,6 @@
 
 #define LOOK_AHEAD 16 /* records */
 
-struct tied {
-	struct segment *segment;
-	const struct record *record;
-};
-
 /* A stretch of one segment's records that is already in time order. */
 struct run {
 	const struct record *next, *end;
@@ -31,16 +26,16 @@ static inline bool before(struct head a, struct head b)
 						: a.run->segment->serial < b.run->segment->serial;
 }
 
-static void push_head(struct model *model, struct head head)
+static void push_head(struct merge *merge, struct head head)
 {
-	size_t at = model->heads.count;
+	size_t at = merge->heads.count;
 
-	VEC_RESERVE(model->heads, at + 1);
-	struct head *heap = model->heads.items;
+	VEC_RESERVE(merge->heads, at + 1);
+	struct head *heap = merge->heads.items;
 	for (; at && before(head, heap[(at - 1) / 2]); at = (at - 1) / 2)
 		heap[at] = heap[(at - 1) / 2];
 	heap[at] = head;
-	model->heads.count++;
+	merge->heads.count++;
 }
 
 static int record_order(const void *left, const void *right)
@@ -62,17 +57,17 @@ static void add_run(struct segment *segment, const struct record *start, const s
  * A lone event stamped before its neighbours, such as a wake or a task dump, would cut its run in
  * two. Those are gathered at the end of the records and sorted, as one more run.
  */
-static void find_runs(struct model *model, struct segment *segment)
+static void find_runs(struct merge *merge, struct segment *segment)
 {
 	struct record *start = segment->records.items, *kept = start + 1;
 	const struct record *end = start + segment->records.count;
 	uint64_t last_ns = start->time_ns;
 
-	model->strays.count = 0;
+	merge->strays.count = 0;
 	for (const struct record *at = start + 1; at < end; at++) {
 		if (at->time_ns < last_ns) {
 			if (at + 1 < end && at[1].time_ns >= last_ns) {
-				*VEC_PUSH(model->strays) = *at;
+				*VEC_PUSH(merge->strays) = *at;
 				continue;
 			}
 			add_run(segment, start, kept);
@@ -82,42 +77,27 @@ static void find_runs(struct model *model, struct segment *segment)
 		*kept++ = *at;
 	}
 	add_run(segment, start, kept);
-	VEC_SORT(model->strays, record_order);
-	for (size_t i = 0; i < model->strays.count; i++)
-		kept[i] = model->strays.items[i];
+	VEC_SORT(merge->strays, record_order);
+	for (size_t i = 0; i < merge->strays.count; i++)
+		kept[i] = merge->strays.items[i];
 	add_run(segment, kept, end);
 }
 
-void merge_add(struct model *model, struct segment *segment)
+void merge_add(struct merge *merge, struct segment *segment)
 {
 	if (!segment->records.count)
 		return;
-	find_runs(model, segment);
+	find_runs(merge, segment);
 	segment->runs_left = segment->runs.count;
 	VEC_FOR (run, segment->runs)
-		push_head(model, (struct head){run->next->time_ns, run});
+		push_head(merge, (struct head){run->next->time_ns, run});
 }
 
-static inline struct tied pop_record(struct model *model)
+/* Puts `head` in the place of the heap's first. */
+static inline void sift_down(struct head *heap, size_t count, struct head head)
 {
-	struct head *heap = model->heads.items, head = {.run = heap[0].run};
-	struct tied first = {head.run->segment, head.run->next++};
+	size_t at = 0;
 
-	/* Runs take turns, which hides from the processor that each is read in order. */
-	const struct record *last = first.segment->records.items + first.segment->records.count - 1;
-	if (last - first.record > 4L * LOOK_AHEAD) {
-		const struct record *soon = first.record + LOOK_AHEAD;
-		__builtin_prefetch(soon + 3L * LOOK_AHEAD);
-		__builtin_prefetch(first.segment->bytes.items +
-				   (soon->place >> RECORD_OFFSET_SHIFT));
-	}
-	if (head.run->next < head.run->end) {
-		head.time_ns = head.run->next->time_ns;
-	} else {
-		head.run->segment->runs_left--;
-		head = heap[--model->heads.count];
-	}
-	size_t at = 0, count = model->heads.count;
 	for (size_t child; (child = 2 * at + 1) < count; at = child) {
 		if (child + 1 < count)
 			child += before(heap[child + 1], heap[child]);
@@ -128,61 +108,50 @@ static inline struct tied pop_record(struct model *model)
 	}
 	heap[at].time_ns = head.time_ns;
 	heap[at].run = head.run;
-	return first;
 }
 
-static uint64_t hash_of(struct tied tied)
+/* Takes the run's next record, and those after it that come before `limit_ns`. */
+static inline struct merged *take_streak(struct run *run, uint64_t limit_ns, struct merged *into,
+					 const struct merged *full)
 {
-	struct trace_event event = record_read(tied.segment, tied.record);
+	struct segment *segment = run->segment;
+	struct event_type *const *types = segment->types.items;
+	const uint8_t *bytes = segment->bytes.items;
+	const struct record *record = run->next, *end = run->end;
 
-	return event_hash(&event);
+	do {
+		/* Runs take turns, which hides from the processor that each is read in order. */
+		if (end - record > 4L * LOOK_AHEAD) {
+			__builtin_prefetch(record + 4L * LOOK_AHEAD);
+			__builtin_prefetch(bytes +
+					   (record[LOOK_AHEAD].place >> RECORD_OFFSET_SHIFT));
+		}
+		*into++ =
+			(struct merged){*record, segment, types[record->place & RECORD_TYPE_MASK]};
+	} while (++record < end && record->time_ns < limit_ns && into < full);
+	run->next = record;
+	return into;
 }
 
-static void forget_ties(struct model *model)
+size_t merge_take(struct merge *merge, uint64_t until_ns, struct merged *into, size_t room)
 {
-	model->tied.count = 0;
-	if (model->tied_hashed)
-		map_free(&model->tied_hashes);
-	model->tied_hashed = 0;
-}
+	struct head *heap = merge->heads.items;
+	struct merged *next = into;
+	size_t count = merge->heads.count;
 
-/*
- * An event with no sequence number is a repeat if another segment had one with the same time and
- * content. Ties arrive segment by segment, so nothing is hashed until a second segment joins one.
- */
-static bool is_repeat(struct model *model, struct tied event)
-{
-	if (model->tied.count && model->tied.items[0].record->time_ns != event.record->time_ns)
-		forget_ties(model);
-	for (; model->tied_hashed < model->tied.count &&
-	       model->tied.items[model->tied_hashed].segment != event.segment;
-	     model->tied_hashed++)
-		MAP_GET(&model->tied_hashes, hash_of(model->tied.items[model->tied_hashed]), bool);
-	if (model->tied_hashed && map_find(&model->tied_hashes, hash_of(event)))
-		return true;
-	*VEC_PUSH(model->tied) = event;
-	return false;
-}
-
-void merge_deliver(struct model *model, uint64_t until_ns)
-{
-	struct trace *trace = model->trace;
-	bool may_repeat = model->window.count > 1;
-
-	while (model->heads.count && model->heads.items[0].time_ns <= until_ns && !trace->stopped) {
-		struct tied next = pop_record(model);
-		uint64_t time_ns = next.record->time_ns;
-		/* Symbols, at time 0, describe their own segment, whatever the others hold. */
-		if (may_repeat && !(next.record->place & RECORD_NUMBERED) && time_ns &&
-		    is_repeat(model, next))
-			continue;
-		if (time_ns > model->next_gap_ns)
-			model_apply_gaps(model, time_ns);
-		struct trace_event event = record_read(next.segment, next.record);
-		const __auto_type listeners = trace->listeners.event[event.type->kind];
-		for (size_t i = 0; i < listeners.count; i++)
-			listeners.items[i].call(listeners.items[i].self, &event);
-		model_take(model, &event);
+	while (next < into + room && count && heap[0].time_ns <= until_ns) {
+		struct run *run = heap[0].run;
+		uint64_t limit_ns = count > 1 ? trace_min(until_ns, heap[1].time_ns) : until_ns;
+		limit_ns = count > 2 ? trace_min(limit_ns, heap[2].time_ns) : limit_ns;
+		next = take_streak(run, limit_ns, next, into + room);
+		if (run->next < run->end) {
+			sift_down(heap, count, (struct head){run->next->time_ns, run});
+		} else {
+			run->segment->runs_left--;
+			count--;
+			sift_down(heap, count, heap[count]);
+		}
 	}
-	forget_ties(model);
+	merge->heads.count = count;
+	return (size_t)(next - into);
 }

@@ -1,8 +1,12 @@
 trace_lib = static_library(
   'trace',
+  'ahead.c',
   'catalog.c',
+  'crew.c',
+  'deliver.c',
   'event.c',
   'event_types.c',
+  'feed.c',
   'files.c',
   'input.c',
   'intern.c',
@@ -17,6 +21,7 @@ trace_lib = static_library(
   'remote.c',
   'rewrite.c',
   'rings.c',
+  'scan.c',
   'segment.c',
   'slice.c',
   'slice_cut.c',
@@ -31,7 +36,7 @@ trace_lib = static_library(
   include_directories: src_inc,
   # These loops are most of every command's time.
   c_args: get_option('optimization') == '2' ? ['-O3'] : [],
-  dependencies: zlib_dep,
+  dependencies: [zlib_dep, threads_dep],
   gnu_symbol_visibility: 'hidden',
 )
 trace_dep = declare_dependency(link_with: trace_lib, include_directories: src_inc)

@@ -118,8 +118,8 @@ void model_free(struct model *model)
 	MAP_FOR (struct lane *, lane, &model->lanes)
 		free(*lane);
 	free(model->window.items);
-	free(model->heads.items);
-	free(model->strays.items);
+	free(model->merge.heads.items);
+	free(model->merge.strays.items);
 	free(model->tied.items);
 	free(model->open_spans.items);
 	free(model->gaps.items);

@@ -4,14 +4,19 @@
  *	catalog.c   paths -> sources, grouped by process and put in order
  *	remote.c    an object in a store -> bytes
  *	input.c     a file -> bytes
- *	segment.c   bytes -> records, which are the time and place of each event
+ *	scan.c      bytes -> records, which are the time and place of each event
+ *	ahead.c     does those two for the coming files, on other threads
+ *	segment.c   takes in what a segment says of its process
  *	rings.c     drops what an earlier segment held, and finds gaps
- *	merge.c     the records of several segments -> events in time order
+ *	merge.c     the records of several segments -> records in time order
+ *	feed.c      merges and decodes them, on another thread
+ *	deliver.c   drops repeats, and calls the hooks
  *	lanes.c, tasks.c, spans.c   events -> polls, delays, spans
  */
 #ifndef XT_TRACE_READER_H
 #define XT_TRACE_READER_H
 
+#include "crew.h"
 #include "trace.h"
 
 /* Calls every observer's hook. */
@@ -27,9 +32,16 @@ struct identity {
 	uint64_t unix_ns;
 };
 
+/* The same as the metadata has it, in the segment's bytes. `at` is NULL for what it lacks. */
+struct claims {
+	struct d9_text boot_id, service, host, reason;
+	uint64_t pid;
+};
+
 struct file {
 	const char *path;
 	VEC(uint8_t) bytes; /* kept for a pipe, and for the latest file of several segments */
+	bool regular;       /* so it can be opened before its turn */
 	bool once, inflated, reported;
 	size_t serial;
 	struct trace_object object; /* its `url` is NULL for a local file */
@@ -51,6 +63,7 @@ struct record {
 
 #define RECORD_TYPE_BITS 23
 #define RECORD_NUMBERED (1U << RECORD_TYPE_BITS)
+#define RECORD_TYPE_MASK (RECORD_NUMBERED - 1)
 #define RECORD_OFFSET_SHIFT (RECORD_TYPE_BITS + 1)
 
 struct metadata {
@@ -73,12 +86,15 @@ struct segment {
 	struct trace *trace;
 	struct trace_process *process;
 	struct trace_segment about;
+	struct claims claims;
 	struct identity identity;
+	size_t next;   /* where another segment begins in the bytes that were scanned, or 0 */
 	size_t serial; /* from 1, in the order of loading */
 	VEC(uint8_t) bytes;
 	struct d9_decoder decoder;
 	enum d9_status status; /* D9_END if it is whole */
 	VEC(struct event_type *) types;
+	uint64_t *tallies; /* of the events delivered, by type */
 	VEC(struct record) records;
 	VEC(struct block_start) blocks;
 	uint64_t kinds; /* EVENT_BIT()s */
@@ -87,6 +103,7 @@ struct segment {
 	struct map stacks; /* by a hash of their addresses */
 	VEC(struct run) runs;
 	size_t runs_left;
+	bool scanned; /* ahead of its turn */
 	bool damaged, announced;
 	bool leaves_bytes; /* to the trace, for its next read */
 };
@@ -132,6 +149,31 @@ struct open_span {
 	const char *name;
 };
 
+/* On cache lines of its own, since another thread works on it. */
+struct merge {
+	char before[CACHE_LINE_BYTES];
+	VEC(struct head) heads;    /* a heap of the runs that have records left */
+	VEC(struct record) strays; /* scratch */
+	char after[CACHE_LINE_BYTES];
+};
+
+/* A record in its turn. */
+struct merged {
+	struct record record;
+	struct segment *segment;
+	const struct event_type *type;
+};
+
+#define BATCH_EVENTS 512
+#define BATCH_FIELDS 8 /* an event that needs more is left to the reading thread */
+
+struct batch {
+	size_t count;
+	bool decoded; /* `values` has each event's slot fields, one event after another */
+	struct merged events[BATCH_EVENTS];
+	struct d9_value values[(BATCH_EVENTS + 1) * BATCH_FIELDS];
+};
+
 #define DEAD_TASKS 1024
 
 /* All that is kept while one process is read. */
@@ -142,11 +184,10 @@ struct model {
 
 	VEC(struct segment *) window; /* oldest first */
 	size_t window_bytes, sources_taken;
-	bool scheduled;            /* a scheduler event has been loaded */
-	VEC(struct head) heads;    /* a heap of the runs that have records left */
-	VEC(struct record) strays; /* scratch */
+	bool scheduled; /* a scheduler event has been loaded */
+	struct merge merge;
 	/* The events delivered at the current time, by which repeats are known. */
-	VEC(struct tied) tied;
+	VEC(struct merged) tied;
 	struct map tied_hashes;
 	size_t tied_hashed;
 
@@ -177,6 +218,7 @@ struct trace {
 	struct trace_inputs inputs;
 	const char *error;
 	bool listed, stopped, needs_origin, rehearsing, store_failed;
+	size_t process_number; /* in `processes`, of the one being read */
 	size_t sources_done, source_count, worker_count;
 
 	struct interner strings, frames, stacks;
@@ -190,6 +232,9 @@ struct trace {
 	struct map process_by_boot_id;
 	const struct trace_process *origin;
 
+	struct crew *crew; /* during a read */
+	struct ahead *ahead;
+	struct feed *feed;
 	struct segment *loading;
 	struct model *model;
 
@@ -211,14 +256,21 @@ struct trace {
 static inline const struct event_type *record_type(const struct segment *segment,
 						   const struct record *record)
 {
-	return segment->types.items[record->place & (RECORD_NUMBERED - 1)];
+	return segment->types.items[record->place & RECORD_TYPE_MASK];
+}
+
+static inline struct d9_event record_on_wire(const struct event_type *type,
+					     const struct record *record)
+{
+	return (struct d9_event){type->schema, record->time_ns,
+				 record->place >> RECORD_OFFSET_SHIFT};
 }
 
 /* Its slots stay good until another event's values are read. */
 static inline struct trace_event record_read(struct segment *segment, const struct record *record)
 {
 	const struct event_type *type = record_type(segment, record);
-	struct d9_event wire = {type->schema, 0, record->place >> RECORD_OFFSET_SHIFT};
+	struct d9_event wire = record_on_wire(type, record);
 	struct d9_value *values = segment->trace->values;
 
 	d9_read(&segment->decoder, &wire, type->slot_fields, values);
@@ -227,14 +279,15 @@ static inline struct trace_event record_read(struct segment *segment, const stru
 }
 
 /* event_types.c, event.c */
-void event_type_compile(struct event_type *type, struct d9_schema *schema,
-			struct interner *strings);
+void event_type_compile(struct event_type *type, struct d9_schema *schema); /* but for its name */
 struct d9_pool_entry *event_pooled(const struct trace_event *event, const struct d9_value *value);
 uint64_t event_hash(const struct trace_event *event);
 
 /* files.c */
 bool files_find(struct trace *trace);
 struct file *files_add(struct trace *trace, const char *path);
+/* A descriptor of a local file, or -1. */
+int files_open(const struct trace *trace, const struct file *file);
 void files_report(struct trace *trace, const char *path, bool skipped, const char *message);
 
 /* remote.c */
@@ -259,12 +312,27 @@ bool catalog_build(struct trace *trace);
 bool catalog_load(struct trace *trace, struct trace_process *process, size_t number);
 void catalog_free(struct trace *trace);
 
+/* scan.c */
+/* Makes records of `bytes`. It uses nothing of the trace, so any thread may. */
+void scan_bytes(struct segment *segment, const uint8_t *bytes, size_t size, bool identify_only);
+/* After that, interns the names of its types and its identity. */
+void scan_settle(struct segment *segment);
+/* Both, for the segment's own bytes. */
+void scan_segment(struct segment *segment);
+void scan_forget(struct segment *segment);
+
+/* ahead.c */
+/* Say what is about to be read whole: files from this one on, or a process's sources and after. */
+void ahead_expect_files(struct trace *trace, size_t first);
+void ahead_expect_sources(struct trace *trace, size_t process, size_t number);
+/* Leaves the file's bytes, perhaps scanned, in trace->loading; or returns false. */
+bool ahead_take(struct trace *trace, struct file *file);
+void ahead_free(struct trace *trace);
+
 /* segment.c */
 /* Replaces trace->loading, which owns a segment until the window does. */
 struct segment *segment_new(struct trace *trace);
 void segment_free(struct segment *segment);
-/* Makes records of `bytes`. Returns where another segment begins in them, or 0. */
-size_t segment_scan(struct segment *segment, const uint8_t *bytes, size_t size, bool identify_only);
 /* Takes in what describes the process, and drops what earlier segments held. */
 void segment_absorb(struct model *model, struct segment *segment);
 
@@ -291,8 +359,19 @@ void rings_finish(struct model *model);
 void rings_free(struct model *model);
 
 /* merge.c */
-void merge_add(struct model *model, struct segment *segment);
-void merge_deliver(struct model *model, uint64_t until_ns);
+void merge_add(struct merge *merge, struct segment *segment);
+/* Returns how many it took, which is fewer than `room` only if none is left up to that time. */
+size_t merge_take(struct merge *merge, uint64_t until_ns, struct merged *into, size_t room);
+
+/* feed.c. Between the beginning and the end, the merge and its segments' runs are the feed's. */
+void feed_begin(struct trace *trace, struct merge *merge, uint64_t until_ns);
+/* The batch lasts until the next call. One that is not full is the last. */
+const struct batch *feed_next(struct feed *feed);
+void feed_end(struct feed *feed);
+
+/* deliver.c */
+void deliver_until(struct model *model, uint64_t until_ns);
+void deliver_tallies(const struct segment *segment);
 
 /* model.c */
 void model_take(struct model *model, const struct trace_event *event);

@@ -1,8 +1,6 @@
 /* One segment in memory: its bytes, a record for each event, and what it says of its process. */
 #include "reader.h"
 
-#define TYPICAL_EVENT_BYTES 12
-
 struct segment *segment_new(struct trace *trace)
 {
 	segment_free(trace->loading);
@@ -16,10 +14,8 @@ void segment_free(struct segment *segment)
 {
 	if (!segment)
 		return;
-	VEC_FOR (type, segment->types)
-		free(*type);
-	free(segment->types.items);
-	free(segment->records.items);
+	scan_forget(segment);
+	free(segment->tallies);
 	free(segment->blocks.items);
 	free(segment->runs.items);
 	if (segment->leaves_bytes)
@@ -28,127 +24,7 @@ void segment_free(struct segment *segment)
 		free(segment->bytes.items);
 	symbols_free(&segment->symbols);
 	map_free(&segment->stacks);
-	d9_decoder_free(&segment->decoder);
 	free(segment);
-}
-
-static struct event_type *add_type(struct segment *segment, struct d9_schema *schema)
-{
-	if (segment->types.count == RECORD_NUMBERED)
-		mem_exhausted();
-	VEC_RESERVE(segment->types, segment->types.count + 1);
-	struct event_type *type = mem_zeroed(1, sizeof(*type));
-
-	*VEC_PUSH(segment->types) = schema->user = type;
-	event_type_compile(type, schema, &segment->trace->strings);
-	type->index = (uint32_t)segment->types.count - 1;
-	segment->kinds |= EVENT_BIT(type->kind);
-	return type;
-}
-
-static struct identity identity_in(const struct trace_event *metadata)
-{
-	struct identity identity = {0};
-	const struct d9_value *entries = event_field(metadata, "entries");
-
-	if (entries->type != D9_STRING_MAP)
-		return identity;
-	struct d9_items items = event_items(metadata, entries);
-	for (struct d9_value key, value;
-	     d9_next_item(&items, &key) && d9_next_item(&items, &value);) {
-		struct d9_text name = d9_value_text(&key);
-		if (d9_text_is(name, "boot_id") && value.count)
-			identity.boot_id = event_string(metadata, &value);
-		else if (d9_text_is(name, "service"))
-			identity.service = event_string(metadata, &value);
-		else if (d9_text_is(name, "host"))
-			identity.host = event_string(metadata, &value);
-		else if (d9_text_is(name, "xtc.reason"))
-			identity.reason = event_string(metadata, &value);
-		else if (d9_text_is(name, "xtc.pid"))
-			identity.pid = parse_decimal(d9_value_text(&value));
-	}
-	return identity;
-}
-
-/*
- * The last record is metadata that belongs to a further segment. That one begins at the header
- * before it, or at an earlier one if only clock syncs lie between. Returns 0 if there is none.
- */
-static size_t start_of_next(struct segment *segment)
-{
-	const struct record *records = segment->records.items;
-	size_t start = 0;
-
-	for (size_t i = segment->records.count - 1; i > 0; i--) {
-		const struct event_type *before = record_type(segment, &records[i - 1]);
-		size_t header = record_type(segment, &records[i])->schema->batch_offset;
-		bool own_header = before->schema->batch_offset != header;
-		if (own_header)
-			start = header;
-		/* Our segments begin with a sync; after that, one more belongs to the last. */
-		if (before->kind != EVENT_CLOCK_SYNC ||
-		    (own_header && record_type(segment, &records[i])->kind == EVENT_CLOCK_SYNC))
-			break;
-	}
-	return start;
-}
-
-/* Looks at the last record, a clock sync or metadata. Returns where another segment began, or 0. */
-static size_t identify(struct segment *segment)
-{
-	struct trace_event event =
-		record_read(segment, &segment->records.items[segment->records.count - 1]);
-	struct identity *known = &segment->identity;
-
-	if (event.type->kind == EVENT_CLOCK_SYNC) {
-		if (!known->unix_ns)
-			known->unix_ns = event_field_number(&event, "realtime_ns");
-		return 0;
-	}
-	struct identity found = identity_in(&event);
-	if (known->boot_id)
-		return found.boot_id && (found.boot_id != known->boot_id || found.reason)
-			       ? start_of_next(segment)
-			       : 0;
-	found.unix_ns = known->unix_ns;
-	found.service = found.service ? found.service : known->service;
-	found.host = found.host ? found.host : known->host;
-	*known = found;
-	return 0;
-}
-
-size_t segment_scan(struct segment *segment, const uint8_t *bytes, size_t size, bool identify_only)
-{
-	struct d9_decoder *decoder = &segment->decoder;
-	struct d9_event event;
-	size_t next = 0;
-
-	d9_decoder_init(decoder, bytes, size);
-	/* Room that is never touched costs nothing, and growing by steps would copy. */
-	VEC_RESERVE(segment->records, trace_min(size / TYPICAL_EVENT_BYTES + 1, 1U << 22));
-	while ((segment->status = d9_next(decoder, &event)) == D9_OK) {
-		const struct event_type *type =
-			event.schema->user ? event.schema->user : add_type(segment, event.schema);
-		*VEC_PUSH(segment->records) = (struct record){
-			event.time_ns, (uint64_t)event.offset << RECORD_OFFSET_SHIFT | type->index};
-		if (type->kind != EVENT_METADATA && type->kind != EVENT_CLOCK_SYNC)
-			continue;
-		next = identify(segment);
-		if (next || (identify_only && segment->identity.boot_id)) {
-			segment->status = D9_END;
-			break;
-		}
-	}
-	if (segment->status == D9_NO_MEMORY)
-		mem_exhausted();
-	if (segment->records.count)
-		segment->identity.time_ns = segment->records.items[0].time_ns;
-	size_t fault = decoder->offset;
-	if (segment->status != D9_END && d9_resync(decoder))
-		next = decoder->offset;
-	decoder->offset = fault;
-	return next;
 }
 
 static void describe(struct model *model, const struct trace_event *event, uint64_t *wall_stamp)
@@ -192,32 +68,37 @@ static void describe(struct model *model, const struct trace_event *event, uint6
 
 static void survey(struct model *model, struct segment *segment)
 {
-	uint64_t wanted = ~(EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1), wall_stamp = 0;
-	uint64_t first[2] = {UINT64_MAX, UINT64_MAX}, last[2] = {0, 0}; /* others, scheduler */
-	uint64_t idled_ns = 0;
+	uint64_t wanted = ~(EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1) | EVENT_BIT(EVENT_LOOP_POLL);
+	uint64_t first = UINT64_MAX, last = 0, first_scheduler = UINT64_MAX, last_scheduler = 0;
+	uint64_t wall_stamp = 0, idled_ns = 0;
+	struct event_type *const *types = segment->types.items;
+	const struct record *end = segment->records.items + segment->records.count;
 
 	if (segment->kinds & EVENT_BIT(EVENT_SAMPLE))
 		wanted |= EVENT_BIT(EVENT_PARK) | EVENT_BIT(EVENT_UNPARK);
-	VEC_FOR (record, segment->records) {
-		enum event_kind kind = record_type(segment, record)->kind;
-		bool scheduler = kind <= EVENT_LAST_SCHEDULER;
-		if (wanted & EVENT_BIT(kind)) {
+	for (const struct record *record = segment->records.items; record < end; record++) {
+		enum event_kind kind = types[record->place & RECORD_TYPE_MASK]->kind;
+		uint64_t time_ns = record->time_ns;
+		if (__builtin_expect((wanted >> kind & 1) != 0, 0)) {
 			struct trace_event event = record_read(segment, record);
 			describe(model, &event, &wall_stamp);
-			if (!event_time_is_monotonic(kind, record->time_ns))
+			if (!event_time_is_monotonic(kind, time_ns))
 				continue;
+			if (kind == EVENT_LOOP_POLL)
+				idled_ns = trace_max(idled_ns, time_ns);
 		}
-		if (kind == EVENT_LOOP_POLL)
-			idled_ns = trace_max(idled_ns, record->time_ns);
-		first[scheduler] = trace_min(first[scheduler], record->time_ns);
-		last[scheduler] = trace_max(last[scheduler], record->time_ns);
+		/* A mask, since a branch on the kind would often be mispredicted. */
+		uint64_t scheduler = -(uint64_t)(kind <= EVENT_LAST_SCHEDULER);
+		first = trace_min(first, time_ns);
+		last = trace_max(last, time_ns);
+		first_scheduler = trace_min(first_scheduler, time_ns | ~scheduler);
+		last_scheduler = trace_max(last_scheduler, time_ns & scheduler);
 	}
-	segment->first_scheduler_ns = first[true];
+	segment->first_scheduler_ns = first_scheduler;
 	/* A loop that only idles after a hang is still being watched. */
-	segment->last_scheduler_ns = last[true] ? trace_max(last[true], idled_ns) : 0;
-	segment->about.last_ns = trace_max(last[false], last[true]);
-	segment->about.first_ns =
-		trace_min(trace_min(first[false], first[true]), segment->about.last_ns);
+	segment->last_scheduler_ns = last_scheduler ? trace_max(last_scheduler, idled_ns) : 0;
+	segment->about.last_ns = last;
+	segment->about.first_ns = trace_min(first, last);
 	if (wall_stamp && !model->process->syncs.count)
 		process_add_sync(model->process, segment->about.first_ns, wall_stamp);
 }
@@ -249,6 +130,7 @@ void segment_absorb(struct model *model, struct segment *segment)
 	struct trace_process *process = model->process;
 	bool rings = segment->kinds & EVENT_BIT(EVENT_RING);
 
+	segment->tallies = mem_zeroed(segment->types.count, sizeof(*segment->tallies));
 	if (rings || segment->kinds & EVENT_BIT(EVENT_GAP))
 		rings_filter(model, segment);
 	if (segment->identity.reason) {

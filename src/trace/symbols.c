@@ -78,13 +78,13 @@ void symbols_add(struct model *model, const struct trace_event *event)
 		return;
 	}
 	uint64_t address = event_number(event, SLOT_ADDRESS);
-	uint64_t depth = event_field_number(event, "inline_depth");
-	const char *name = event_field_string(event, "symbol_name");
-	const char *file = event_field_string(event, "source_file");
-	if (depth < MAX_INLINED && name[0] && !event_field_number(event, "xtc.unnamed"))
+	uint64_t depth = event_number(event, SLOT_INLINE_DEPTH);
+	const char *name = event_string(event, event_slot(event, SLOT_FUNCTION));
+	const char *file = event_string(event, event_slot(event, SLOT_FILE));
+	if (depth < MAX_INLINED && name[0] && !event_number(event, SLOT_UNNAMED))
 		define(symbols, address, depth,
-		       make_frame(model->trace, address, name, file,
-				  event_field_number(event, "source_line"), true));
+		       make_frame(model->trace, address, name, file, event_number(event, SLOT_LINE),
+				  true));
 }
 
 static int mapping_order(const void *a, const void *b)

@@ -35,10 +35,20 @@ static void drop_listeners(struct trace *trace)
 
 static void drop_model(struct trace *trace)
 {
+	feed_end(trace->feed);
 	model_free(trace->model);
 	segment_free(trace->loading);
 	trace->model = NULL;
 	trace->loading = NULL;
+}
+
+static void drop_threads(struct trace *trace)
+{
+	ahead_free(trace);
+	crew_free(trace->crew);
+	free(trace->feed);
+	trace->crew = NULL;
+	trace->feed = NULL;
 }
 
 void trace_close(struct trace *trace)
@@ -122,7 +132,7 @@ static void fill_window(struct model *model)
 		extend_times(model, segment);
 		model->window_bytes += weight(segment);
 		if (!trace->rehearsing)
-			merge_add(model, segment);
+			merge_add(&model->merge, segment);
 	}
 }
 
@@ -135,7 +145,10 @@ static void drain_oldest(struct model *model)
 			(*segment)->announced = true;
 			EMIT(model->trace, segment, &(*segment)->about);
 		}
-	merge_deliver(model, model->window.items[0]->latest_ns);
+	deliver_until(model, model->window.items[0]->latest_ns);
+	VEC_FOR (segment, model->window)
+		if (!(*segment)->runs_left || model->trace->stopped)
+			deliver_tallies(*segment);
 	VEC_FOR (segment, model->window) {
 		if ((*segment)->runs_left) {
 			model->window.items[kept++] = *segment;
@@ -177,15 +190,18 @@ static void read_process(struct trace *trace, struct trace_process *process)
 static void read_processes(struct trace *trace)
 {
 	/* By index: a file that was joined from several can add processes. */
-	for (size_t i = 0; i < trace->processes.count && !trace->stopped; i++)
+	for (size_t i = 0; i < trace->processes.count && !trace->stopped; i++) {
+		trace->process_number = i;
 		if (trace->processes.items[i]->sources.count)
 			read_process(trace, trace->processes.items[i]);
+	}
 }
 
 static void read_guarded(void *argument)
 {
 	struct trace *trace = argument;
 
+	trace->crew = crew_new(trace->options.threads);
 	if (!trace->values) {
 		trace->no_text = intern(&trace->strings, "", 0);
 		trace->values = mem_zeroed(EVENT_NO_FIELD + 1, sizeof(*trace->values));
@@ -216,6 +232,7 @@ bool trace_read(struct trace *trace)
 	bool enough_memory = mem_guard(read_guarded, trace);
 
 	drop_model(trace);
+	drop_threads(trace);
 	drop_listeners(trace);
 	trace->inputs.out_of_memory = !enough_memory;
 	if (!enough_memory)

@@ -14,7 +14,8 @@
  * What a hook is given lasts for that call, except that processes, strings, frames and stacks last
  * until trace_close(). Strings are untrusted bytes. They are interned, like frames and stacks:
  * compare them as pointers, and index arrays by intern_id(). Times are the process's monotonic
- * clock. One trace belongs to one thread.
+ * clock. One trace belongs to one thread, which alone calls the hooks. Any others end with the
+ *read.
  */
 #ifndef XT_TRACE_TRACE_H
 #define XT_TRACE_TRACE_H
@@ -222,11 +223,18 @@ struct trace_segment {
 	bool damaged;   /* cut short or corrupt */
 };
 
+/* How many events of one type a segment had. Delivered after the last of them. */
+struct trace_tally {
+	const struct event_type *type;
+	uint64_t count;
+};
+
 /* Each hook, and what it is given. */
 #define TRACE_HOOKS(X)                                                                             \
 	X(process_begin, trace_process)                                                            \
 	X(process_end, trace_process)                                                              \
 	X(segment, trace_segment)                                                                  \
+	X(tally, trace_tally)                                                                      \
 	X(gap, trace_gap)                                                                          \
 	X(poll_begin, trace_poll)                                                                  \
 	X(poll, trace_poll)                                                                        \
@@ -265,6 +273,7 @@ struct trace_options {
 	struct trace_field field;   /* sets trace_span.matches */
 	uint64_t sample_files;      /* only so many files, evenly spaced; 0 for all */
 	uint64_t max_segment_bytes; /* 0 for the default */
+	uint64_t threads;           /* the most to read with, the caller's among them; 0 for 1 */
 	struct trace_selection selection;
 	/* Makes each trace's own store, for the paths that it claims. May be NULL. */
 	struct trace_store *(*new_store)(const char *endpoint_url);
@@ -282,6 +291,9 @@ struct trace_inputs {
 	VEC(struct trace_problem) problems;
 	VEC(struct trace_process *) processes; /* those that were read, by index */
 };
+
+/* For `threads`: how many CPUs the calling thread may run on. */
+uint64_t trace_cpus(void);
 
 /* `paths` are files and directories. They and the options' strings must outlast the trace. */
 struct trace *trace_open(char *const *paths, size_t count, const struct trace_options *options);
