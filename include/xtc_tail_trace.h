@@ -32,6 +32,12 @@ struct xtc_trace_options {
 	const char *process;        /* only those with this pid, service or boot_id */
 	uint64_t sample_files;      /* only so many files, evenly spaced */
 	uint64_t max_segment_bytes; /* the most that a file may inflate to; 4 GiB */
+	/*
+	 * The most threads to read with, the caller's among them; 1. The others block every signal,
+	 * run no callback and end with the read. With more than 1, a child forked in a callback
+	 * must not return from it.
+	 */
+	uint64_t threads;
 };
 
 /*

@@ -33,6 +33,7 @@ static void open_guarded(void *argument)
 		.process = copy(self, opening->options.process),
 		.sample_files = opening->options.sample_files,
 		.max_segment_bytes = opening->options.max_segment_bytes,
+		.threads = opening->options.threads,
 	};
 
 	VEC_RESERVE(self->paths, opening->count);

@@ -14,8 +14,7 @@
  * What a hook is given lasts for that call, except that processes, strings, frames and stacks last
  * until trace_close(). Strings are untrusted bytes. They are interned, like frames and stacks:
  * compare them as pointers, and index arrays by intern_id(). Times are the process's monotonic
- * clock. One trace belongs to one thread, which alone calls the hooks. Any others end with the
- *read.
+ * clock. One trace belongs to one thread, which alone calls the hooks. No other outlasts a read.
  */
 #ifndef XT_TRACE_TRACE_H
 #define XT_TRACE_TRACE_H

@@ -13,9 +13,13 @@ static const struct {
 	const char *name;
 	unsigned number;
 } calls[] = {
-	{"perf_event_open", SYS_perf_event_open},   {"bpf", SYS_bpf},
-	{"process_vm_readv", SYS_process_vm_readv}, {"timer_create", SYS_timer_create},
+	{"perf_event_open", SYS_perf_event_open},
+	{"bpf", SYS_bpf},
+	{"process_vm_readv", SYS_process_vm_readv},
+	{"timer_create", SYS_timer_create},
 	{"close_range", SYS_close_range},
+	{"clone", SYS_clone},
+	{"clone3", SYS_clone3},
 };
 
 #define CALLS (sizeof(calls) / sizeof(*calls))

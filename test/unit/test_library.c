@@ -1,7 +1,10 @@
 /* xtc_tail_trace.h, through the shared library. */
+#include <dirent.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "dial9/encode.h"
@@ -269,6 +272,100 @@ START_TEST(a_file_that_is_no_trace_is_an_error_in_words)
 }
 END_TEST
 
+#define MANY_POLLS 20000
+
+static void open_many_polls(uint64_t threads)
+{
+	struct xtc_trace_options options = {sizeof(options), .threads = threads};
+	const char *name = path;
+	FILE *file = fopen(path, "w");
+
+	d9_out_begin(&out, to_file, file);
+	write_schemas();
+	for (uint64_t ms = 0; ms < MANY_POLLS; ms++) {
+		PUT(START, ms, 3, 7);
+		d9_put_string(&out, "a.c:1");
+		PUT(END, ms, 3);
+	}
+	ck_assert(d9_out_flush(&out));
+	fclose(file);
+	xtc_trace_close(trace);
+	ck_assert_int_eq(xtc_trace_open(&name, 1, &options, &trace), XTC_OK);
+}
+
+static size_t count_threads(void)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	size_t count = 0;
+
+	for (struct dirent *entry; (entry = readdir(tasks));)
+		count += entry->d_name[0] != '.';
+	closedir(tasks);
+	return count;
+}
+
+struct watch {
+	size_t polls, threads;
+};
+
+/* SIGUSR1 would end the process if any thread could take it. */
+static int watch_threads(const struct xtc_trace_poll *poll, void *user)
+{
+	struct watch *watch = user;
+	sigset_t usr1;
+
+	(void)poll;
+	watch->polls += gettid() == getpid();
+	if (watch->polls != MANY_POLLS / 2)
+		return 0;
+	watch->threads = count_threads();
+	sigemptyset(&usr1);
+	sigaddset(&usr1, SIGUSR1);
+	ck_assert_int_eq(pthread_sigmask(SIG_BLOCK, &usr1, NULL), 0);
+	kill(getpid(), SIGUSR1);
+	return 0;
+}
+
+static struct watch watch_a_read(void)
+{
+	struct xtc_trace_callbacks callbacks = {sizeof(callbacks), .poll = watch_threads};
+	struct watch watch = {0};
+
+	ck_assert_int_eq(xtc_trace_read(trace, &callbacks, &watch), XTC_OK);
+	ck_assert_uint_eq(watch.polls, MANY_POLLS);
+	return watch;
+}
+
+START_TEST(no_thread_is_started_unasked)
+{
+	size_t before = count_threads();
+
+	open_many_polls(0);
+	ck_assert_uint_eq(watch_a_read().threads, before);
+}
+END_TEST
+
+START_TEST(threads_take_no_signal_and_a_child_can_read_after_them)
+{
+	size_t before = count_threads();
+	sigset_t pending;
+
+	open_many_polls(4);
+	ck_assert_uint_gt(watch_a_read().threads, before);
+	ck_assert(sigpending(&pending) == 0 && sigismember(&pending, SIGUSR1));
+#ifndef __SANITIZE_THREAD__ /* which has a thread of its own by now, and refuses this */
+	int status;
+	pid_t child = fork();
+	if (!child) {
+		const struct xtc_trace_summary *all;
+		_exit(xtc_trace_summarize(trace, &all) != XTC_OK ||
+		      all->events != 2UL * MANY_POLLS);
+	}
+	ck_assert(waitpid(child, &status, 0) == child && status == 0);
+#endif
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -276,6 +373,8 @@ void unit_add_tests(TCase *tests)
 	tcase_add_test(tests, each_callback_gets_its_own);
 	tcase_add_test(tests, fields_are_readable_and_a_callback_can_stop);
 	tcase_add_test(tests, a_later_option_is_refused_only_if_it_is_set);
+	tcase_add_test(tests, no_thread_is_started_unasked);
+	tcase_add_test(tests, threads_take_no_signal_and_a_child_can_read_after_them);
 	tcase_add_test(tests, a_cut_file_is_read_with_a_problem);
 	tcase_add_test(tests, a_file_that_is_no_trace_is_an_error_in_words);
 }

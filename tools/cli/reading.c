@@ -34,6 +34,8 @@ static const struct cli_option common_options[] = {
 	{.group = source_options, .offset = AT(options)},
 	{"sample", 0, "N", cli_parse_count, AT(options.sample_files),
 	 "read only N of the files, evenly spaced"},
+	{"threads", 0, "N", cli_parse_count, AT(options.threads),
+	 "read with at most N threads (default: one for each CPU)"},
 	{0},
 };
 
@@ -90,6 +92,8 @@ void reading_open(struct reading *reading, const struct cli_command *command,
 	const struct trace_selection *wanted = &reading->options.selection;
 	if (wanted->until_unix_ns && wanted->since_unix_ns > wanted->until_unix_ns)
 		cli_exit(cli_usage_error(command, "--since is later than --until"));
+	if (!reading->options.threads)
+		reading->options.threads = trace_cpus();
 	reading->options.new_store = fleet_new;
 	reading->paths = paths;
 	reading->trace = trace_open(paths.items, paths.count, &reading->options);
