@@ -1,4 +1,4 @@
-foreach name : ['interface', 'references']
+foreach name : ['examples', 'interface', 'references']
   test(
     'manual_' + name,
     pytest,
