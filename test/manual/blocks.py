@@ -47,6 +47,10 @@ def prose(page):
     return FENCE.sub("", page.read_text())
 
 
+def in_sentences(pattern):
+    return sorted({code for page in PAGES for code in re.findall(f"`({pattern})`", prose(page))})
+
+
 def opening_commands(source):
     """Those that are indented in the comment with which an example program begins."""
     comment = source.read_text().partition("*/")[0]

@@ -74,7 +74,7 @@ class Stock:
 
     @functools.cached_property
     def minio(self):
-        (self.where / "minio").mkdir()
+        (self.where / "minio").mkdir(exist_ok=True)  # a skip is not cached
         return self.stack.enter_context(Minio(self.where / "minio"))
 
     @functools.cached_property
@@ -161,8 +161,8 @@ class Desk:
         text = self.translate_paths(self.translate_times(self.translate_processes(text)))
         if "redis" in text:
             text = re.sub(r" --(port \d+|bind \S+|save '')", "", text)
-            text = text.replace("redis-server",
-                                f"redis-server --bind 127.0.0.1 --port {self.port} --save ''")
+            text = text.replace("redis-server", f"redis-server --bind 127.0.0.1 --port {self.port} "
+                                "--save '' --enable-debug-command local")
             text = re.sub(r"-p \d+", f"-p {self.port}", text)
         for pattern, replacement in [
                 (r"^ssh -L \S+ HOST ", ""),
@@ -224,7 +224,7 @@ class Desk:
         if mentions(r"\bFILE\b"):
             shutil.copy(self.stock.command, self.where / "FILE")
 
-    def use_redis(self):
+    def use_redis(self, blocks):
         """Stands for its clients, and for Ctrl-C."""
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline and not self.finished:
@@ -233,6 +233,9 @@ class Desk:
                 # Long enough to be sampled.
                 client.sendall(b'EVAL "for i = 1, 3e7 do end" 0\r\n')
                 client.recv(100)
+                if blocks:
+                    client.sendall(b"DEBUG SLEEP 0.4\r\n")
+                    client.recv(100)
                 client.sendall(b"SHUTDOWN NOSAVE\r\n")
                 client.recv(100)
                 return
@@ -257,7 +260,7 @@ class Desk:
         """Fails if any command does, even before an &&, which the shell would let pass."""
         self.supply(text)
         self.finished = False
-        client = threading.Thread(target=self.use_redis)
+        client = threading.Thread(target=self.use_redis, args=["--off-cpu" in text])
         try:
             with self.started(text.replace(" && ", "; ")) as shell:
                 if re.search(r"(?<!pidof )redis-server", text):

@@ -10,7 +10,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from blocks import EXAMPLES, claim, claim_one, opening_commands, sessions, shape, unclaimed
+from blocks import (EXAMPLES, claim, claim_one, in_sentences, opening_commands, sessions, shape,
+                    unclaimed)
 from desk import HERE
 from harness import BUILD, SOURCE, run, xtc_tail, xtc_tail_json
 from interface import commands
@@ -40,7 +41,6 @@ FRAGMENTS = claim("c")
 PROGRAMS_WITH_COMMANDS = [path for path in sorted(EXAMPLES.glob("*.c")) if opening_commands(path)]
 EXPECTED_WARNINGS = [
     "saw no event loop in build/docs/examples/metrics",  # as its page says
-    "no off-CPU samples",  # redis never blocks
     "the window has no events"]  # if this machine kept the service from running just then
 
 
@@ -65,6 +65,19 @@ def check(desk, text):
 @pytest.mark.parametrize("block", SCRIPTS, ids=str)
 def test_commands_run(desk, block):
     check(desk, block.text)
+
+
+@pytest.mark.parametrize("command", in_sentences(r"xtc-tail \w+ (?:trace|after)\b[^`]*"))
+def test_a_command_in_a_sentence_runs(desk, command):
+    check(desk, command.replace("--span NAME", "--span query"))
+
+
+def test_the_settings_in_sentences_are_taken(desk):
+    calls = in_sentences(r'xtc_tail_configure\("[^`]*')
+    assert calls
+    (desk.where / "set.c").write_text(
+        f"#include <xtc_tail.h>\nint main(void) {{ return {' || '.join(calls)}; }}\n")
+    desk.run("cc set.c -o set $(pkg-config --cflags --libs xtc-tail)\n./set")
 
 
 @pytest.mark.parametrize("command", commands())
