@@ -1,13 +1,27 @@
 /* What a few bytes of machine code can tell a walk that the tables cannot. */
+#include <signal.h>
 #include <string.h>
 
 #include "sample/self.h"
 #include "sample/walk.h"
 
 #define MOST_SEARCHED_BYTES 65536
+#define MOST_CALLER_BYTES 4096
 #define MOST_STACK_BYTES (16 << 20)
 
 #if defined(__x86_64__)
+uint64_t plain_address(uint64_t address)
+{
+	return address;
+}
+
+/* libc has the trampoline here, with tables. */
+bool walk_out_of_signal(struct walk *walk)
+{
+	(void)walk;
+	return false;
+}
+
 bool follows_call(uint64_t address, uint64_t *target)
 {
 	uint8_t code[8];
@@ -52,6 +66,42 @@ static uint64_t locals_bytes(uint64_t start)
 	return bytes > 0 ? (uint64_t)bytes : 0;
 }
 #else
+/* Which bits hold the signature depends on the kernel's size of address, so the CPU is asked. */
+uint64_t plain_address(uint64_t address)
+{
+	register uint64_t link __asm__("x30") = address;
+
+	__asm__("hint 7" : "+r"(link)); /* xpaclri, which an older CPU passes over */
+	return link;
+}
+
+static bool is_signal_return(uint64_t address)
+{
+	static const uint32_t wanted[] = {0xd2801168, 0xd4000001}; /* mov x8, 139; svc 0 */
+	uint32_t code[XT_COUNT(wanted)];
+
+	return self_read(code, address, sizeof(code)) == sizeof(code) &&
+	       memcmp(code, wanted, sizeof(code)) == 0;
+}
+
+/* The vDSO has no table for its trampoline, or in old kernels one that loses the stack pointer. */
+bool walk_out_of_signal(struct walk *walk)
+{
+	uint64_t pc = walk->registers.pc, values[REGISTERS + 1];
+	uint64_t at = walk->registers.values[REGISTER_SP] + sizeof(siginfo_t) +
+		      offsetof(ucontext_t, uc_mcontext) + offsetof(mcontext_t, regs);
+
+	if (!is_signal_return(pc) && !(walk->exact && is_signal_return(pc - 4)))
+		return false;
+	for (size_t i = 0; i < XT_COUNT(values); i++)
+		if (!walk_read(walk, at + i * sizeof(*values), &values[i]))
+			return false;
+	registers_from_kernel(&walk->registers, values);
+	walk->exact = true;
+	walk->sp = SP_KNOWN;
+	return true;
+}
+
 bool follows_call(uint64_t address, uint64_t *target)
 {
 	uint32_t code = 0;
@@ -70,6 +120,16 @@ static uint64_t locals_bytes(uint64_t start)
 }
 #endif
 
+/* Whether a word that was found on the stack, at `at`, is a return address. */
+static bool is_return(uint64_t word, uint64_t at, uint64_t *target)
+{
+	uint64_t back = plain_address(word);
+	struct module *caller;
+
+	return back - at >= MOST_STACK_BYTES && modules_find(back - 1, &caller) &&
+	       follows_call(back, target);
+}
+
 /*
  * procfs gives a blocked thread's stack pointer and program counter alone. A frame pointer points
  * at a pair of the last one and a return address, so look for a pair whose call fits: best one to
@@ -84,12 +144,10 @@ bool walk_recover_fp(struct walk *walk, const struct module *module, uint64_t ad
 
 	for (uint64_t at = (from + 15) & ~UINT64_C(15); at < until; at += 16) {
 		uint64_t outer, back, target;
-		struct module *caller;
 
 		if (!walk_read(walk, at, &outer) || !walk_read(walk, at + 8, &back))
 			break;
-		if (back - at < MOST_STACK_BYTES || !modules_find(back - 1, &caller) ||
-		    !follows_call(back, &target))
+		if (!is_return(back, at, &target))
 			continue;
 		if (start && target == start) {
 			/* If the pair before points here, this is an outer call of a recursion. */
@@ -104,4 +162,21 @@ bool walk_recover_fp(struct walk *walk, const struct module *module, uint64_t ad
 	if (found)
 		registers_set(&walk->registers, REGISTER_FP, found);
 	return found != 0;
+}
+
+/* On aarch64 a wait for a mutex is in such a function. Its caller has saved the nearest pair. */
+bool walk_past_caller(struct walk *walk, uint64_t *skipped)
+{
+	uint64_t from = walk->registers.values[REGISTER_SP], outer, back;
+
+	for (uint64_t at = from; at < from + MOST_CALLER_BYTES; at += sizeof(at)) {
+		if (!walk_read(walk, at, &outer) || !walk_read(walk, at + 8, &back))
+			break;
+		if (outer - at - 1 >= MOST_STACK_BYTES || !is_return(back, at, skipped))
+			continue;
+		walk_to_pair(walk, at, outer, back);
+		walk->sp = SP_AT_LEAST;
+		return true;
+	}
+	return false;
 }

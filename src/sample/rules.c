@@ -5,6 +5,7 @@
 #include "sample/walk.h"
 
 #define MOST_OPERANDS 8
+#define MOST_FRAME_BYTES (1 << 20)
 
 struct machine {
 	struct walk *walk;
@@ -128,6 +129,21 @@ static bool restore(struct walk *walk, Dwarf_Frame *frame, uint64_t cfa, unsigne
 	return true;
 }
 
+/* A frame pointer points at where the last one is saved, and the rules place that from the CFA. */
+static bool place_by_fp(struct walk *walk, Dwarf_Frame *frame, uint64_t *cfa)
+{
+	Dwarf_Op room[3], *ops;
+	size_t count;
+	uint64_t saved_at;
+
+	if (dwarf_frame_register(frame, REGISTER_FP, room, &ops, &count) != 0 ||
+	    !evaluate(walk, *cfa, ops, count, &saved_at) ||
+	    walk->registers.values[REGISTER_FP] - saved_at > MOST_FRAME_BYTES)
+		return false;
+	*cfa += walk->registers.values[REGISTER_FP] - saved_at;
+	return true;
+}
+
 static enum step follow(struct walk *walk, Dwarf_Frame *frame)
 {
 	struct registers caller = walk->registers;
@@ -143,19 +159,23 @@ static enum step follow(struct walk *walk, Dwarf_Frame *frame)
 		return count == 1 && ops->atom == DW_OP_bregx && ops->number == REGISTER_FP
 			       ? STEP_NEEDS_FP
 			       : STEP_FAILED;
+	if (walk->sp != SP_KNOWN && !place_by_fp(walk, frame, &cfa) && walk->sp == SP_AT_LEAST)
+		return STEP_FAILED;
 	for (unsigned number = 0; number < REGISTERS; number++)
 		if (number != REGISTER_SP && !restore(walk, frame, cfa, number, &caller) &&
 		    number == link)
 			return STEP_OUTERMOST;
+	if (!(caller.known >> link & 1))
+		return walk_knows(walk, link) ? STEP_FAILED : STEP_NEEDS_LINK;
 	/* A caller's frame is further up, unless a signal moved to another stack. */
-	if (!(caller.known >> link & 1) ||
-	    (!from_signal &&
-	     (cfa < sp || (cfa == sp && !walk->exact && caller.values[link] == caller.pc))))
+	if (!from_signal &&
+	    (cfa < sp || (cfa == sp && !walk->exact && caller.values[link] == caller.pc)))
 		return STEP_FAILED;
 	registers_set(&caller, REGISTER_SP, cfa);
 	caller.pc = caller.values[link];
 	walk->registers = caller;
 	walk->exact = from_signal;
+	walk->sp = SP_KNOWN;
 	return STEP_TAKEN;
 }
 

@@ -4,7 +4,6 @@
 #include "sample/walk.h"
 
 #define WINDOW_BYTES 8192
-#define ADDRESS_BITS ((UINT64_C(1) << 48) - 1) /* above them is a pointer's signature */
 
 static bool is_copied(const struct snapshot *memory, uint64_t address)
 {
@@ -32,15 +31,15 @@ bool walk_read(struct walk *walk, uint64_t address, uint64_t *word)
 static enum step walk_by_fp(struct walk *walk)
 {
 	struct registers *registers = &walk->registers;
-	uint64_t fp = registers->values[REGISTER_FP], outer;
+	uint64_t fp = registers->values[REGISTER_FP], outer, back;
 
 	if (!walk_knows(walk, REGISTER_FP) || fp < registers->values[REGISTER_SP] || fp % 8 ||
-	    !walk_read(walk, fp, &outer) || !walk_read(walk, fp + 8, &registers->pc))
+	    !walk_read(walk, fp, &outer) || !walk_read(walk, fp + 8, &back))
 		return STEP_FAILED;
-	registers->known = 0;
-	registers_set(registers, REGISTER_FP, outer);
-	registers_set(registers, REGISTER_SP, fp + 16);
-	walk->exact = false;
+	walk_to_pair(walk, fp, outer, back);
+#if defined(__aarch64__)
+	walk->sp = SP_LIKELY;
+#endif
 	return STEP_TAKEN;
 }
 
@@ -55,7 +54,7 @@ static enum step walk_out_of_nowhere(struct walk *walk)
 		return STEP_FAILED;
 	registers->values[REGISTER_SP] += 8;
 #else
-	registers->pc = registers->values[30];
+	registers->pc = plain_address(registers->values[30]);
 #endif
 	walk->exact = false;
 	return follows_call(registers->pc, &target) ? STEP_TAKEN : STEP_FAILED;
@@ -69,9 +68,29 @@ static bool begins_fiber(const struct module *module, uint64_t pc)
 	return module && module_function_start(module, pc) == pc && !follows_call(pc, &target);
 }
 
+static void add_frame(struct stack *stack, struct module *module, uint64_t address)
+{
+	stack->frames[stack->depth++] =
+		xt_frame(address, module ? module_name(module, address) : 0);
+}
+
+/* The caller is known by its start alone, and not at all if it was called through the PLT. */
+static enum step take_caller(struct stack *stack, struct walk *walk)
+{
+	struct module *module;
+	uint64_t start;
+
+	if (stack->depth == XT_MAX_FRAMES || !walk_past_caller(walk, &start))
+		return STEP_FAILED;
+	if (start && modules_find(start, &module) && module &&
+	    module_function_start(module, start) == start)
+		add_frame(stack, module, start);
+	return STEP_TAKEN;
+}
+
 static enum step take_frame(struct stack *stack, struct walk *walk, bool leaf)
 {
-	uint64_t pc = walk->registers.pc & ADDRESS_BITS;
+	uint64_t pc = walk->registers.pc = plain_address(walk->registers.pc);
 	uint64_t address = walk->exact ? pc : pc - 1;
 	struct module *module;
 
@@ -79,19 +98,24 @@ static enum step take_frame(struct stack *stack, struct walk *walk, bool leaf)
 		return STEP_OUTERMOST;
 
 	bool is_code = modules_find(address, &module);
+	if ((!module || strcmp(module->facts.path, "[vdso]") == 0) && walk_out_of_signal(walk)) {
+		add_frame(stack, module, pc);
+		return STEP_TAKEN;
+	}
 	if (!is_code && !leaf)
 		return STEP_FAILED;
 
 	bool last = !walk->exact && !leaf && begins_fiber(module, pc);
 	address += last;
-	stack->frames[stack->depth++] =
-		xt_frame(address, module ? module_name(module, address) : 0);
+	add_frame(stack, module, address);
 	if (last)
 		return STEP_OUTERMOST;
 	if (!is_code)
 		return walk_out_of_nowhere(walk);
 
 	enum step step = walk_by_rules(walk, module, address);
+	if (step == STEP_NEEDS_LINK && leaf)
+		return take_caller(stack, walk);
 	return step == STEP_NO_RULES ? walk_by_fp(walk) : step;
 }
 

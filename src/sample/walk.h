@@ -10,6 +10,13 @@ struct walk {
 	bool exact; /* `pc` is where the frame was interrupted, not a return address */
 	struct snapshot memory;
 	bool live;
+	/* A step by frame pointer on aarch64 shows only where the caller's frame begins at the
+	 * least. */
+	enum {
+		SP_KNOWN,
+		SP_LIKELY,
+		SP_AT_LEAST
+	} sp;
 };
 
 enum step {
@@ -18,6 +25,7 @@ enum step {
 	STEP_FAILED,
 	STEP_NO_RULES,
 	STEP_NEEDS_FP,
+	STEP_NEEDS_LINK, /* the return address is in a register that the sampler could not supply */
 };
 
 static inline bool walk_knows(const struct walk *walk, unsigned number)
@@ -31,16 +39,38 @@ static inline void registers_set(struct registers *registers, unsigned number, u
 	registers->known |= UINT64_C(1) << number;
 }
 
+/* Moves to the caller, whose frame pointer and return address were saved as a pair at `at`. */
+static inline void walk_to_pair(struct walk *walk, uint64_t at, uint64_t outer, uint64_t back)
+{
+	walk->registers.known = 0;
+	walk->registers.pc = back;
+	registers_set(&walk->registers, REGISTER_FP, outer);
+	registers_set(&walk->registers, REGISTER_SP, at + 16);
+	walk->exact = false;
+}
+
 /* One word of the stack. */
 bool walk_read(struct walk *walk, uint64_t address, uint64_t *word);
 
 /* Moves to the caller by the module's .eh_frame. */
 enum step walk_by_rules(struct walk *walk, struct module *module, uint64_t address);
 
+/* A return address without its signature, if the CPU signs them. */
+uint64_t plain_address(uint64_t address);
+
+/* Moves to what a signal interrupted, if the walk is at a handler's return that has no tables. */
+bool walk_out_of_signal(struct walk *walk);
+
 /* Whether the instruction before an address is a call. `target` is 0 unless it is a direct one. */
 bool follows_call(uint64_t address, uint64_t *target);
 
 /* Finds the frame pointer of a function that keeps one, where the sampler could not supply it. */
 bool walk_recover_fp(struct walk *walk, const struct module *module, uint64_t address);
+
+/*
+ * From a function whose return address is unknown, moves to its caller's caller. `skipped` is the
+ * function that this called, or 0 if the call was not direct.
+ */
+bool walk_past_caller(struct walk *walk, uint64_t *skipped);
 
 #endif
