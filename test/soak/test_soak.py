@@ -5,7 +5,7 @@ import os
 import gauges
 import pytest
 from scenarios import needs_root
-from soak import Unavailable, started
+from soak import BUDGET_BYTES, Unavailable, started
 
 
 def lap(soak, order="lap"):
@@ -35,14 +35,21 @@ def test_planted_faults_are_each_reported():
         assert set(soak.faults) == {"XtcRecvEvent", "XtcAppEvent", "repeat", "torn", "metric"}
 
         reports = lap(soak, "leak")
-        max(soak.spills.glob(f"xtc-tail-{soak.process.pid}-*"),
-            key=lambda path: path.stat().st_size).unlink()
+        largest = max(soak.spills.glob(f"xtc-tail-{soak.process.pid}-*"),
+                      key=lambda path: path.stat().st_size)
+        whole = largest.read_bytes()
+        largest.unlink()
         soak.audit(reports)
         soak.audit(lap(soak, "leak"))
         assert "sequence" in soak.faults
 
+        soak.audit(lap(soak, "upset"))
+        assert set(soak.faults) >= {"overflow", "spills", "sources"}
+
+        (soak.automatic / "ballast").write_bytes(bytes(BUDGET_BYTES))
+        (soak.automatic / "cut.d9").write_bytes(whole[:-3])
         soak.finish()
-    assert set(soak.faults) >= set(soak.readings[0]) - {"arena_bytes", "live_tasks"}
+    assert set(soak.faults) >= {*soak.readings[0], "budget", "automatic"}
 
 
 @pytest.mark.parametrize("name, step", [

@@ -229,6 +229,19 @@ static void leak(void)
 	}
 	REQUIRE((kept = malloc(bytes)));
 	memset(kept, 1, bytes);
+	for (int i = 0; i < 30000; i++)
+		xtc_tail_task_spawn(&(xtc_tail_task_t){0}, "leaked");
+}
+
+/* Leaves the recorder with a name too long, a spill that failed and a source off. */
+static void upset(void)
+{
+	char name[300] = "";
+
+	xtc_tail_event(memset(name, 'x', sizeof(name) - 1), xtc_tail_u64("detail", 0));
+	while (xtc_tail_spill_dial9("/proc") == XTC_E_AGAIN)
+		scenario_sleep_ms(1);
+	xtc_tail_enable(XTC_TAIL_ALL & ~XTC_TAIL_OS);
 }
 
 SCENARIO(laps)
@@ -259,6 +272,8 @@ SCENARIO(laps)
 			leak();
 		if (strcmp(line, "miscount\n") == 0)
 			work_miscount();
+		if (strcmp(line, "upset\n") == 0)
+			upset();
 		run_lap(lap);
 		report(false);
 	}
