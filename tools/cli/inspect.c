@@ -134,8 +134,8 @@ static int refuse_unread(const struct target *target, const struct cq *queue)
 	static const char *const causes[] = {
 		[TARGET_PROCESS] = "neither its fdinfo nor its memory could be read",
 		[TARGET_ARENA] = "it is in the process, not in the arena file",
-		[TARGET_CORE] = "the core dump lacks it; that takes bit 3 of "
-				"/proc/PID/coredump_filter, as in 0x3b",
+		[TARGET_CORE] = ("the core dump lacks it; that takes bit 3 of "
+				 "/proc/PID/coredump_filter, as in 0x3b"),
 	};
 
 	fflush(stdout);
