@@ -2,8 +2,8 @@
 
 import pytest
 from harness import XTC_TAIL
-from sampling import Sampled, needs_sampler
-from scenarios import play
+from sampling import Sampled, needs_sampler, sample
+from scenarios import PROGRAMS, play
 
 
 @pytest.mark.parametrize("scenario", ["locks_then_records", "records_then_locks"])
@@ -27,3 +27,11 @@ def test_the_timer_spares_a_stack_that_has_no_room_for_a_signal(tmp_path):
            "XTC_TAIL_DIR": "trace", "XTC_TAIL_SPILL_ON": "exit"}
     trace = play("memory_scenarios", "fiber_without_room_for_a_signal", tmp_path, env=env)
     assert Sampled(trace.path).under("spins_in_no_room")
+
+
+@needs_sampler
+@pytest.mark.parametrize("tier", ["bpf", "perf"])
+def test_the_other_tiers_spare_a_program_that_frees_its_signal_stack(open_dir, tier):
+    trace = sample("frees_its_signal_stack", open_dir, tier, root=True,
+                   program=PROGRAMS / "memory_scenarios")
+    assert trace.under("frees_its_signal_stack")

@@ -83,3 +83,14 @@ SCENARIO(fiber_without_room_for_a_signal)
 	makecontext(&fiber, spins_in_no_room, 0);
 	swapcontext(&scheduler, &fiber);
 }
+
+SCENARIO(frees_its_signal_stack)
+{
+	const size_t bytes = 64 << 10;
+	void *stack = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	REQUIRE(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = bytes}, NULL) == 0);
+	/* Not unmapped, or something else might come to lie there and hide a signal's frame. */
+	REQUIRE(mprotect(stack, bytes, PROT_NONE) == 0);
+	burn_ms(150);
+}
