@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -12,6 +13,7 @@
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
+#include "record/layout.h"
 #include "record/sys.h"
 #include "str.h"
 #include "trace/mem.h"
@@ -20,7 +22,8 @@
 #define POLL_MS 100
 #define MAX_ERROR_BYTES (64U << 10)
 #define ASK_FIRST_BYTES (1U << 20)
-#define CURL_WITHOUT_SIGPIPE 0x075700 /* before 7.87, OpenSSL writes to the socket itself */
+#define QUICK_EXIT (CURLOPTTYPE_LONG + 322) /* of 7.87, which the headers may be older than */
+#define CURL_WITHOUT_SIGPIPE 0x075700       /* before 7.87, OpenSSL writes to the socket itself */
 
 #define CURL_CALLS(X)                                                                              \
 	X(easy_cleanup)                                                                            \
@@ -49,6 +52,7 @@ static struct {
 struct http {
 	struct http_options options;
 	CURLM *multi;
+	bool never_ask; /* the server, or a proxy, has refused to be asked first */
 };
 
 struct http_transfer {
@@ -57,7 +61,7 @@ struct http_transfer {
 	struct curl_slist *headers;
 	struct http_reply reply;
 	int put_fd, local_error;
-	uint64_t put_offset, body_bytes, max_body_bytes;
+	uint64_t put_bytes, put_offset, body_bytes, max_body_bytes;
 	bool moved, enough, done;
 	CURLcode result;
 	char error[CURL_ERROR_SIZE];
@@ -171,17 +175,24 @@ static void add_headers(struct http_transfer *transfer, const char *lines)
 static void configure(struct http_transfer *transfer, const struct http_request *request)
 {
 	add_headers(transfer, request->headers);
-	/* A server that refuses a large body may hang up on it before we have read why. */
-	if (request->put_bytes)
-		add_headers(transfer, request->put_bytes < ASK_FIRST_BYTES
-					      ? "Expect:\n"
-					      : "Expect: 100-continue\n");
+	/*
+	 * A server that refuses a large body may hang up on it before we have read why, so libcurl
+	 * asks first. A header of ours would stay in when it tries again after a 417.
+	 */
+	if (request->put_bytes &&
+	    (request->put_bytes <= ASK_FIRST_BYTES || transfer->http->never_ask))
+		add_headers(transfer, "Expect:\n");
 	SET(URL, request->url);
 	SET(PATH_AS_IS, 1L);
 	SET(HTTPHEADER, transfer->headers);
 	SET(USERAGENT, "xtc-tail/" XT_VERSION);
 	SET(NOSIGNAL,
 	    (long)(curl.version_info(CURLVERSION_NOW)->version_num >= CURL_WITHOUT_SIGPIPE));
+	/* libcurl shares this out among a host's addresses. By default the first gets minutes. */
+	SET(CONNECTTIMEOUT_MS,
+	    (long)xt_min(transfer->http->options.timeout_ns / 1000000 + 1, INT_MAX));
+	/* Else giving up waits for a lookup of the host's name that hangs. */
+	curl.easy_setopt(transfer->easy, (CURLoption)QUICK_EXIT, 1L);
 	SET(PRIVATE, transfer);
 	SET(ERRORBUFFER, transfer->error);
 	SET(BUFFERSIZE, 256L << 10);
@@ -210,6 +221,7 @@ struct http_transfer *http_start(struct http *http, const struct http_request *r
 	struct http_transfer *transfer = mem_zeroed(1, sizeof(*transfer));
 
 	*transfer = (struct http_transfer){http, curl.easy_init(), .put_fd = request->put_fd,
+					   .put_bytes = request->put_bytes,
 					   .max_body_bytes = request->max_body_bytes};
 	if (!transfer->easy)
 		mem_exhausted();
@@ -268,12 +280,31 @@ static bool await(struct http_transfer *transfer, struct failure *failure)
 static bool check(const struct http_transfer *transfer, struct failure *failure)
 {
 	CURLcode result = transfer->result;
+	long status = 0, tunnel_status = 0;
 
+	curl.easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+	curl.easy_getinfo(transfer->easy, CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
 	if (transfer->local_error)
 		return fail(failure, FAILURE_PASSING, "cannot buffer the transfer: %s",
 			    strerror(transfer->local_error));
+	/* libcurl tries again by itself only if the connection stays open. */
+	if (status == 417 && !transfer->http->never_ask) {
+		transfer->http->never_ask = true;
+		return fail(failure, FAILURE_PASSING, "HTTP 417");
+	}
 	if (result == CURLE_OK || transfer->enough)
-		return true;
+		return status / 100 != 2 || transfer->put_offset >= transfer->put_bytes ||
+		       fail(failure, FAILURE_SETUP,
+			    "the server answered HTTP %ld before it had the body, so it cannot "
+			    "have "
+			    "stored it",
+			    status);
+	if (tunnel_status >= 300)
+		return fail(failure,
+			    http_failure_kind(tunnel_status) == FAILURE_PASSING ? FAILURE_PASSING
+										: FAILURE_SETUP,
+			    "the proxy answered HTTP %ld: check https_proxy and no_proxy",
+			    tunnel_status);
 	/* libcurl quotes a proxy's address that it cannot use, with the password. */
 	if (str_starts(transfer->error, "Unsupported proxy"))
 		return fail(
