@@ -1,20 +1,14 @@
 #include "binary.h"
 
 #include <dwarf.h>
-#include <elfutils/libdwelf.h>
-#include <gelf.h>
 #include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
-#include <zlib.h>
 
+#include "debug_files.h"
 #include "symbolize.h"
 #include "symbols/functions.h"
 #include "trace/trace.h"
 
-#define SYSTEM_DEBUG_DIR "/usr/lib/debug"
 #define MOST_NESTING 128
 #define NAME_BYTES 1024
 
@@ -26,123 +20,10 @@ struct unit_range {
 };
 
 struct binary {
-	Elf *program, *debug; /* either may be NULL; `debug` only if it is another file */
-	Dwarf *dwarf;
+	struct debug_files files;
 	struct functions functions;
 	VEC(struct unit_range) ranges; /* by start; clang writes no .debug_aranges */
 };
-
-struct search {
-	const struct binary_wanted *wanted;
-	struct binary *binary;
-	const char *link; /* the name in .gnu_debuglink, or NULL */
-	GElf_Word link_crc;
-	bool mismatched;
-};
-
-static uint64_t span_of(Elf *elf)
-{
-	uint64_t start = UINT64_MAX, end = 0;
-	GElf_Phdr segment;
-
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
-		if (segment.p_type == PT_LOAD) {
-			start = trace_min(start, segment.p_vaddr);
-			end = trace_max(end, segment.p_vaddr + segment.p_memsz);
-		}
-	return end - start;
-}
-
-static bool matches(const struct search *search, Elf *elf)
-{
-	char build_id[129];
-	size_t size = 0;
-
-	elf_build_id(elf, build_id, sizeof(build_id));
-	if (*build_id || *search->wanted->build_id)
-		return strcmp(build_id, search->wanted->build_id) == 0;
-	if (!search->binary->program)
-		return span_of(elf) == search->wanted->span_bytes;
-
-	const char *bytes = elf_rawfile(elf, &size);
-	return search->link && crc32_z(0, (const Bytef *)bytes, size) == search->link_crc;
-}
-
-static void adopt(struct search *search, Elf *elf)
-{
-	struct binary *binary = search->binary;
-
-	binary->dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
-	if (binary->program && !binary->dwarf && binary->debug) {
-		elf_end(elf);
-		return;
-	}
-	if (binary->program && binary->debug)
-		elf_end(binary->debug);
-	*(binary->program ? &binary->debug : &binary->program) = elf;
-	if (elf == binary->program)
-		search->link = dwelf_elf_gnu_debuglink(elf, &search->link_crc);
-}
-
-__attribute__((format(printf, 2, 3))) static void try_path(struct search *search,
-							   const char *format, ...)
-{
-	char path[PATH_MAX];
-	va_list arguments;
-
-	va_start(arguments, format);
-	int length = vsnprintf(path, sizeof(path), format, arguments);
-	va_end(arguments);
-
-	int fd = search->binary->dwarf || length >= PATH_MAX ? -1 : open_regular(path);
-	if (fd < 0)
-		return;
-	Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
-	bool readable = elf && elf_kind(elf) == ELF_K_ELF && elf_cntl(elf, ELF_C_FDREAD) == 0;
-	close(fd);
-	if (readable && matches(search, elf)) {
-		adopt(search, elf);
-		return;
-	}
-	search->mismatched = true;
-	elf_end(elf);
-}
-
-static void try_directory(struct search *search, int length, const char *dir)
-{
-	const char *path = search->wanted->path, *id = search->wanted->build_id;
-	const char *name = basename(path);
-	int parent = (int)(name - path);
-
-	if (strlen(id) > 2 && !id[strspn(id, "0123456789abcdef")]) {
-		try_path(search, "%.*s/.build-id/%.2s/%s.debug", length, dir, id, id + 2);
-		try_path(search, "%.*s/.build-id/%.2s/%s", length, dir, id, id + 2);
-	}
-	try_path(search, "%.*s/%s", length, dir, path);
-	try_path(search, "%.*s/%s", length, dir, name);
-	try_path(search, "%.*s/%s.debug", length, dir, name);
-	if (search->link) {
-		try_path(search, "%.*s/%.*s%s", length, dir, parent, path, search->link);
-		try_path(search, "%.*s/%s", length, dir, search->link);
-	}
-}
-
-static void find_files(struct search *search)
-{
-	const char *path = search->wanted->path, *dirs = search->wanted->debug_dirs;
-	int parent = (int)(basename(path) - path);
-
-	if (parent)
-		try_path(search, "%s", path);
-	if (search->link) {
-		try_path(search, "%.*s%s", parent, path, search->link);
-		try_path(search, "%.*s.debug/%s", parent, path, search->link);
-	}
-	for (int length; dirs && *dirs; dirs += length + (dirs[length] == ':'))
-		if ((length = (int)strcspn(dirs, ":")))
-			try_directory(search, length, dirs);
-	try_directory(search, INT_MAX, SYSTEM_DEBUG_DIR);
-}
 
 static int by_start(const void *left, const void *right)
 {
@@ -156,7 +37,7 @@ static void index_units(struct binary *binary)
 	Dwarf_Addr base, start, end;
 
 	for (Dwarf_CU *cu = NULL;
-	     dwarf_get_units(binary->dwarf, cu, &cu, NULL, NULL, &unit, NULL) == 0;)
+	     dwarf_get_units(binary->files.dwarf, cu, &cu, NULL, NULL, &unit, NULL) == 0;)
 		for (ptrdiff_t at = 0; (at = dwarf_ranges(&unit, at, &base, &start, &end)) > 0;)
 			/* The linker leaves what it discarded at 0 or 1. */
 			if (start > 1 && start < end)
@@ -167,20 +48,15 @@ static void index_units(struct binary *binary)
 struct binary *binary_open(const struct binary_wanted *wanted, const char **why)
 {
 	struct binary *binary = mem_zeroed(1, sizeof(*binary));
-	struct search search = {wanted, binary};
 
-	elf_version(EV_CURRENT);
-	find_files(&search);
-	if (!binary->program) {
-		*why = search.mismatched ? "it is not the build that was recorded"
-					 : "it is missing or unreadable";
+	if (!debug_files_open(&binary->files, wanted, why)) {
 		free(binary);
 		return NULL;
 	}
-	functions_add(&binary->functions, binary->program);
-	if (binary->debug)
-		functions_add(&binary->functions, binary->debug);
-	if (binary->dwarf)
+	functions_add(&binary->functions, binary->files.program);
+	if (binary->files.debug)
+		functions_add(&binary->functions, binary->files.debug);
+	if (binary->files.dwarf)
 		index_units(binary);
 	return binary;
 }
@@ -189,9 +65,7 @@ void binary_close(struct binary *binary)
 {
 	if (!binary)
 		return;
-	dwarf_end(binary->dwarf);
-	elf_end(binary->debug);
-	elf_end(binary->program);
+	debug_files_close(&binary->files);
 	free(binary->functions.items);
 	free(binary->ranges.items);
 	free(binary);
@@ -252,8 +126,9 @@ static void enter_inlined(const struct walk *walk, Dwarf_Die *die)
 		(struct source_frame){keep_name(walk->strings, name_of(die))};
 }
 
+/* With `everywhere` it also looks inside other functions, where GCC describes a lambda. */
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by MOST_NESTING */
-static bool descend(const struct walk *walk, Dwarf_Die *parent, unsigned depth)
+static bool descend(const struct walk *walk, Dwarf_Die *parent, unsigned depth, bool everywhere)
 {
 	Dwarf_Die die;
 
@@ -263,15 +138,16 @@ static bool descend(const struct walk *walk, Dwarf_Die *parent, unsigned depth)
 		bool groups = tag == DW_TAG_namespace || tag == DW_TAG_structure_type ||
 			      tag == DW_TAG_class_type || tag == DW_TAG_enumeration_type;
 
-		if (groups && descend(walk, &die, depth + 1))
-			return true;
-		if (groups || dwarf_haspc(&die, walk->address) <= 0)
+		if (groups || dwarf_haspc(&die, walk->address) <= 0) {
+			if ((groups || everywhere) && descend(walk, &die, depth + 1, everywhere))
+				return true;
 			continue;
+		}
 		if (tag == DW_TAG_subprogram && !walk->frames->items[0].name)
 			walk->frames->items[0].name = keep_name(walk->strings, name_of(&die));
 		if (tag == DW_TAG_inlined_subroutine && walk->frames->count < MOST_INLINED)
 			enter_inlined(walk, &die);
-		descend(walk, &die, depth + 1);
+		descend(walk, &die, depth + 1, false);
 		return true;
 	}
 	return false;
@@ -294,7 +170,10 @@ void binary_resolve(struct binary *binary, uint64_t address, struct interner *st
 	if (!range)
 		return;
 	dwarf_getsrcfiles(&range->unit, &walk.files, NULL);
-	descend(&walk, &range->unit, 0);
+
+	Dwarf_Die unit = debug_files_whole_unit(&binary->files, &range->unit);
+	if (!descend(&walk, &unit, 0, false))
+		descend(&walk, &unit, 0, true);
 
 	Dwarf_Line *line = dwarf_getsrc_die(&range->unit, address);
 	struct source_frame *innermost = &frames->items[frames->count - 1];

@@ -26,6 +26,8 @@ struct binary_wanted {
 	uint64_t span_bytes; /* of its segments in memory, by which one with no build id is checked
 			      */
 	const char *debug_dirs;
+	/* Told of debug information that cannot be used. May be NULL. */
+	void (*refused)(const char *what, const char *why);
 };
 
 struct binary;

@@ -3,7 +3,7 @@ symbolize_dep = declare_dependency(
     'symbolize',
     'resolver.c',
     'symbolize.c',
-    with_stacks ? 'binary.c' : 'binary_absent.c',
+    with_stacks ? ['binary.c', 'debug_files.c'] : 'binary_absent.c',
     include_directories: src_inc,
     dependencies: [trace_dep, zlib_dep, xtc_tail_static_dep] + (with_stacks ? [symbols_dep] : []),
   ),

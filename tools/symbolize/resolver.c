@@ -61,7 +61,7 @@ static const struct frame_list *resolve_in(struct resolver *self, const struct m
 	if (!kept) {
 		struct binary_wanted wanted = {module->path, module->build_id,
 					       module->end - module->start,
-					       self->options.debug_dirs};
+					       self->options.debug_dirs, self->options.refused};
 
 		kept = MAP_GET(&self->binaries, intern_id(key), struct kept_binary);
 		kept->binary = binary_open(&wanted, &why);
