@@ -16,7 +16,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define LANE_NONE 0   /* XT_LANE_NONE */
 #define LANE_PARKED 1 /* XT_LANE_PARKED */
 #define TASK_DEAD 0x80
-#define KERNEL_STACK_BYTES 16384
+#define PF_IO_WORKER 0x10
 
 /* Only the fields that are used. libbpf finds where they lie in the running kernel. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -38,7 +38,7 @@ struct thread_struct {
 };
 
 struct task_struct {
-	unsigned int __state;
+	unsigned int __state, flags;
 	void *stack;
 	int pid, tgid;
 	char comm[16];
@@ -73,9 +73,13 @@ struct away {
 	__u64 blocks_paid_ns, preemptions_paid_ns;
 };
 
+/*
+ * By the kernel's thread id, and allocated beforehand. Task storage would allocate under the run
+ * queue's lock, where Linux 6.1 and its like may try to wake kswapd, which can need that lock.
+ */
 struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, SAMPLER_THREADS);
 	__type(key, int);
 	__type(value, struct away);
 } absences SEC(".maps");
@@ -173,22 +177,37 @@ static __always_inline int can_afford(__u64 *paid_ns, __u64 now_ns, __u64 price_
 	return 1;
 }
 
+static __always_inline struct away *away_of(const struct task_struct *task)
+{
+	int id = task->pid;
+
+	return bpf_map_lookup_elem(&absences, &id);
+}
+
 static __always_inline void depart(void *context, struct task_struct *task, int preempted)
 {
 	__u64 thread_pointer = THREAD_POINTER(task), ring = 0;
 	__u32 state = LANE_NONE;
 	__u8 ours = 0;
+	int id = task->pid;
 
-	bpf_probe_read_user(&ring, sizeof(ring), (void *)(thread_pointer + ring_offset));
+	if (task->__state & TASK_DEAD) {
+		bpf_map_delete_elem(&absences, &id);
+		return;
+	}
+	/* A thread of io_uring's has the thread pointer of the one that it was started for. */
+	if (!(task->flags & PF_IO_WORKER))
+		bpf_probe_read_user(&ring, sizeof(ring), (void *)(thread_pointer + ring_offset));
 	if (ring)
 		bpf_probe_read_user(&state, sizeof(state), (void *)(ring + state_offset));
 	if (state == LANE_NONE)
 		bpf_probe_read_user(&ours, sizeof(ours), (void *)(thread_pointer + ours_offset));
-	if (state == LANE_PARKED || ours || task->__state & TASK_DEAD)
+	if (state == LANE_PARKED || ours)
 		return;
 
-	struct away *away =
-		bpf_task_storage_get(&absences, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	struct away *away = away_of(task);
+	if (!away && bpf_map_update_elem(&absences, &id, &(struct away){0}, BPF_NOEXIST) == 0)
+		away = away_of(task);
 	if (!away) {
 		__sync_fetch_and_add(&lost, 1);
 		return;
@@ -212,7 +231,7 @@ static __always_inline void depart(void *context, struct task_struct *task, int 
 
 static __always_inline void come_back(struct task_struct *task)
 {
-	struct away *away = bpf_task_storage_get(&absences, task, 0, 0);
+	struct away *away = away_of(task);
 
 	if (!away || !away->record.head.since_ns)
 		return;
@@ -242,14 +261,14 @@ int on_switch(__u64 *context)
 static __always_inline int in_interrupt(void *context, struct task_struct *task)
 {
 	void *on_stack = context;
-	__u64 here = 0;
+	/* The registers are at the top of its own stack, whose size goes by the kernel's build. */
+	__u64 bottom = (__u64)BPF_CORE_READ(task, stack), here = 0;
+	void *registers = (void *)bpf_task_pt_regs(task);
 	int call = 0;
 
 	bpf_probe_read_kernel(&here, sizeof(here), &on_stack);
-	bpf_probe_read_kernel(&call, sizeof(call),
-			      (void *)bpf_task_pt_regs(task) + SYSCALL_NUMBER_AT);
-	return !task->pid || here - (__u64)BPF_CORE_READ(task, stack) >= KERNEL_STACK_BYTES ||
-	       call < 0;
+	bpf_probe_read_kernel(&call, sizeof(call), registers + SYSCALL_NUMBER_AT);
+	return !task->pid || here < bottom || here >= (__u64)registers || call < 0;
 }
 
 SEC("tp_btf/sched_waking")
@@ -260,7 +279,7 @@ int on_waking(__u64 *context)
 	if (woken->tgid != process)
 		return 0;
 
-	struct away *away = bpf_task_storage_get(&absences, woken, 0, 0);
+	struct away *away = away_of(woken);
 	if (!away || !away->record.head.since_ns || away->record.head.flags & SAMPLER_PREEMPTED)
 		return 0;
 

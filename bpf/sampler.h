@@ -5,6 +5,7 @@
 #include <linux/types.h>
 
 #define SAMPLER_RING_BYTES (2 << 20)
+#define SAMPLER_THREADS 8192
 #define SAMPLER_PAGE_BYTES 4096
 #define SAMPLER_STACK_PAGES 7 /* a per-CPU value must stay under 32 KiB */
 #define SAMPLER_KERNEL_FRAMES 64

@@ -59,6 +59,34 @@ static const char *obstacle(void)
 	return NULL;
 }
 
+/*
+ * Loads a program that calls the newest helper that ours do. libbpf must not be the one to find
+ * that it cannot: it would lift the process's RLIMIT_MEMLOCK for good, as old kernels needed.
+ */
+static bool kernel_accepts(void)
+{
+	static const struct bpf_insn code[] = {
+		{BPF_JMP | BPF_CALL, .imm = BPF_FUNC_get_current_task_btf},
+		{BPF_ALU64 | BPF_MOV | BPF_X, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_0},
+		{BPF_JMP | BPF_CALL, .imm = BPF_FUNC_task_pt_regs},
+		{BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_0},
+		{BPF_JMP | BPF_EXIT},
+	};
+	union bpf_attr program;
+
+	memset(&program, 0, sizeof(program));
+	program.prog_type = BPF_PROG_TYPE_RAW_TRACEPOINT;
+	program.insn_cnt = XT_COUNT(code);
+	program.insns = (uintptr_t)code;
+	program.license = (uintptr_t) "Dual MIT/GPL";
+
+	int fd = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &program, sizeof(program));
+	if (fd >= 0)
+		close(fd);
+	/* The verifier gives up for a stop or a freeze. */
+	return fd >= 0 || errno == EAGAIN;
+}
+
 static size_t produced_bytes(void)
 {
 	return (size_t)getpagesize() + 2 * SAMPLER_RING_BYTES;
@@ -74,6 +102,13 @@ static void *map_unforked(size_t bytes, int protection, int fd, off_t offset)
 /* Returns the step that failed, with errno; or NULL. */
 static const char *load(bool off_cpu)
 {
+	static const char too_old[] = "loading the programs, which need Linux 5.15 with BTF";
+
+	if (!kernel_accepts())
+		return errno == EPERM ? "the process's capabilities do not count, as in a user "
+					"namespace or a sandbox"
+				      : too_old;
+
 	struct bpf_test_run_opts run = {.sz = sizeof(run)};
 	struct sampler_bpf *programs = bpf.programs = sampler_bpf__open();
 	size_t page = (size_t)getpagesize();
@@ -87,8 +122,12 @@ static const char *load(bool off_cpu)
 	programs->rodata->state_offset = offsetof(struct xt_ring, lane.state);
 	bpf_program__set_autoload(programs->progs.on_switch, off_cpu);
 	bpf_program__set_autoload(programs->progs.on_waking, off_cpu);
+	if (!off_cpu) {
+		bpf_map__set_max_entries(programs->maps.absences, 1);
+		bpf_map__set_max_entries(programs->maps.records, (uint32_t)page);
+	}
 	if (sampler_bpf__load(programs) != 0)
-		return "loading the programs, which need Linux 5.15 with BTF";
+		return too_old;
 	madvise(programs->bss, page, MADV_DONTFORK);
 	madvise(programs->rodata, page, MADV_DONTFORK);
 	if (bpf_prog_test_run_opts(bpf_program__fd(programs->progs.identify), &run) != 0)
@@ -147,8 +186,8 @@ int bpf_filter_fd(void)
 static void take_departure(struct thread *thread, const struct sampler_departure *left,
 			   size_t bytes)
 {
-	struct stack *stack =
-		absence_begin(thread, left->head.since_ns, left->head.flags & SAMPLER_PREEMPTED);
+	struct stack *stack = absence_begin(thread, self_time_of(left->head.since_ns),
+					    left->head.flags & SAMPLER_PREEMPTED);
 	struct snapshot snapshot = {.copy = left->stack,
 				    .copy_at = left->stack_at,
 				    .copy_bytes =
@@ -173,7 +212,7 @@ static void take_return(struct thread *thread, const struct sampler_return *back
 		back->woken_ns ? back->until_ns - xt_min(back->woken_ns, back->until_ns) : 0;
 	sample.waker_tid = back->waker_tid;
 	memcpy(sample.waker_name, back->waker_name, sizeof(sample.waker_name));
-	absence_end(thread, back->head.since_ns, flags, &sample);
+	absence_end(thread, self_time_of(back->head.since_ns), flags, &sample);
 }
 
 static void take(const struct sampler_head *head, size_t bytes)

@@ -25,6 +25,7 @@ static struct completions_bpf *load(int process, bool passes_cqe)
 	if (!program)
 		return NULL;
 	program->rodata->process = process;
+	program->rodata->clock_offset_ns = self_time_of(0);
 	program->rodata->passes_cqe = passes_cqe;
 	if (completions_bpf__load(program) == 0 && completions_bpf__attach(program) == 0) {
 		madvise(program->rodata, (size_t)getpagesize(), MADV_DONTFORK);

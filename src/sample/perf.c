@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -132,13 +133,28 @@ bool perf_open_thread(struct thread *thread, uint64_t period_ns)
 	return thread->perf != NULL;
 }
 
+/*
+ * The rings count towards the locked memory that the program's io_uring or RDMA buffers need too.
+ * So they leave it half of its limit, if they can and still hold whole stacks.
+ */
+static size_t cpu_ring_bytes(size_t count)
+{
+	const size_t least = 4 * STACK_COPY_BYTES;
+	size_t bytes = MOST_RING_BYTES, total = ALL_CPU_RINGS_BYTES;
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && least * count < limit.rlim_cur)
+		total = xt_min(total, limit.rlim_cur / 2);
+	while (bytes > least && bytes * count > total)
+		bytes /= 2;
+	return bytes;
+}
+
 bool perf_open_cpus(int filter_fd, uint64_t period_ns)
 {
 	long count = sysconf(_SC_NPROCESSORS_CONF);
-	size_t bytes = MOST_RING_BYTES;
+	size_t bytes = cpu_ring_bytes((size_t)count);
 
-	while (bytes > 4 * LEAST_RING_BYTES && bytes * (size_t)count > ALL_CPU_RINGS_BYTES)
-		bytes /= 2;
 	for (int cpu = 0; cpu < count && may_open(); cpu++) {
 		struct perf_ring *ring = open_ring(-1, cpu, filter_fd, period_ns, &bytes);
 
@@ -178,9 +194,11 @@ static void record_sample(const uint64_t *words)
 		snapshot.copy = copy + 1;
 		snapshot.copy_at = snapshot.registers.values[REGISTER_SP];
 		snapshot.copy_bytes = copy[0] ? copy[1 + copy[0] / sizeof(*copy)] : 0;
-		unwind(&stack, &snapshot);
+		/* io_uring's threads never run in user space, yet some kernels give registers. */
+		if (snapshot.registers.pc)
+			unwind(&stack, &snapshot);
 	}
-	thread_tick(thread, words[1], &stack);
+	thread_tick(thread, self_time_of(words[1]), &stack);
 }
 
 static void drain(const struct perf_ring *ring)

@@ -1,5 +1,6 @@
 /* Chooses the samplers, and gives each its turn on the helper thread. */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "record/sys.h"
@@ -108,6 +109,9 @@ static void note_unsampled(struct thread *thread)
 	char why[160];
 
 	thread->unsampled = true;
+	/* io_uring's threads block every signal, and run none of the program's code. */
+	if (strncmp(thread->name, "iou-", strlen("iou-")) == 0)
+		return;
 	snprintf(why, sizeof(why),
 		 "%u could have neither perf nor the timer, whose SIGURG they may block; the "
 		 "latest is %.15s",

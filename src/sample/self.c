@@ -14,7 +14,6 @@
 #include "symbols/functions.h"
 #include "watch/probe.h"
 
-#define PAGE_BYTES 4096
 #define NAME_BYTES 511
 
 const struct xt_sampler_host *host;
@@ -29,6 +28,7 @@ static struct self {
 	int proc_fd, pipe_fds[2]; /* kept only where the program cannot close them */
 	size_t names, name_bytes;
 	long filters;
+	uint64_t clock_offset_ns;
 	enum fate fates[RISKY_CALLS];
 	char refusal[XT_NAME_BYTES + 1];
 } self;
@@ -50,6 +50,26 @@ static long count_filters(void)
 	return count ? strtol(strchr(count, ':') + 1, NULL, 10) : prctl(PR_GET_SECCOMP);
 }
 
+/* The file begins "monotonic SECONDS NANOSECONDS", and is of the namespace that children get. */
+static uint64_t find_clock_offset(void)
+{
+	struct stat ours, childrens;
+	char text[128];
+
+	if (self_stat_file("ns/time", &ours) &&
+	    self_stat_file("ns/time_for_children", &childrens) && ours.st_ino != childrens.st_ino)
+		return 0;
+
+	int fd = self_open_file("timens_offsets");
+	read_text(fd, text, sizeof(text));
+	if (fd >= 0)
+		close(fd);
+
+	char *at = text + strcspn(text, " ");
+	uint64_t seconds = (uint64_t)strtoll(at, &at, 10);
+	return seconds * 1000000000 + strtoull(at, NULL, 10);
+}
+
 void self_open(const struct xt_sampler_host *recorder)
 {
 	host = recorder;
@@ -57,6 +77,7 @@ void self_open(const struct xt_sampler_host *recorder)
 	if (host->own_files)
 		self.proc_fd = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	self.filters = count_filters();
+	self.clock_offset_ns = find_clock_offset();
 }
 
 uint64_t self_now_ns(void)
@@ -64,18 +85,23 @@ uint64_t self_now_ns(void)
 	return xt_clock_ns(CLOCK_MONOTONIC);
 }
 
+uint64_t self_time_of(uint64_t kernel_ns)
+{
+	return kernel_ns + self.clock_offset_ns;
+}
+
 /* Through a pipe, which no filter forbids and which works when the process is not dumpable. */
 size_t self_read(void *to, uint64_t address, size_t bytes)
 {
 	int *fds = self.pipe_fds;
-	size_t done = 0;
+	size_t done = 0, page = (size_t)getpagesize();
 
 	if (fds[0] < 0 && pipe2(fds, O_CLOEXEC | O_NONBLOCK) != 0)
 		return 0;
 	while (done < bytes) {
 		/* A write that faults part of the way gives up the page that it was filling. */
 		uint64_t at = address + done;
-		size_t step = at % PAGE_BYTES ? PAGE_BYTES - at % PAGE_BYTES : 16 * PAGE_BYTES;
+		size_t step = at % page ? page - at % page : 16 * page;
 		long moved = syscall(SYS_write, fds[1], at, xt_min(step, bytes - done));
 
 		if (moved <= 0 || syscall(SYS_read, fds[0], (char *)to + done, moved) != moved)

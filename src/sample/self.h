@@ -16,6 +16,9 @@ void self_open(const struct xt_sampler_host *recorder);
 
 uint64_t self_now_ns(void);
 
+/* A time from perf or eBPF, which know nothing of time namespaces, by the process's own clock. */
+uint64_t self_time_of(uint64_t kernel_ns);
+
 /* Returns how many bytes, from the start, could be read. */
 size_t self_read(void *to, uint64_t address, size_t bytes);
 

@@ -19,7 +19,7 @@ foreach name : e2e_tests
     suite: ['e2e'] + (name in e2e_asan ? ['asan'] : []) + (name in e2e_tsan ? ['tsan'] : []),
     env: test_env,
     # Another test's load would be a cause that nobody planted, and makes CPU timers miss ticks.
-    is_parallel: name not in ['corpus', 'recorded_stages', 'stacks', 'symbols'],
+    is_parallel: name not in ['corpus', 'kernel', 'recorded_stages', 'stacks', 'symbols'],
     timeout: 600,
   )
 endforeach

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <linux/io_uring.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <setjmp.h>
@@ -409,6 +410,22 @@ SCENARIO(late_thread)
 SCENARIO(deaf_thread)
 {
 	scenario_on_thread(spin_late, &ready);
+}
+
+/* The kernel's thread polls for a while each time that it is woken, and then sleeps. */
+SCENARIO(kernel_thread)
+{
+	struct io_uring_params params = {.flags = IORING_SETUP_SQPOLL, .sq_thread_idle = 100};
+
+	poll_named("first", nothing);
+
+	int fd = (int)syscall(SYS_io_uring_setup, 1, &params);
+	scenario_say("has_ring", fd >= 0);
+	for (int i = 0; fd >= 0 && i < 4; i++) {
+		REQUIRE(syscall(SYS_io_uring_enter, fd, 0, 0, IORING_ENTER_SQ_WAKEUP, NULL, 0) ==
+			0);
+		scenario_sleep_ms(150);
+	}
 }
 
 static pthread_barrier_t barrier;
