@@ -1,70 +1,86 @@
 """An installed tree, used from outside the checkout."""
 
+import os
 import re
-import shlex
+import shutil
 
 import pytest
 from harness import BUILD, SOURCE, run
-from scenarios import PROGRAMS, Recording
+from installed import USERS, VERSION, do_the_main_job, installed  # noqa: F401
+from scenarios import NOBODY
 
-EXAMPLE = SOURCE / "docs" / "examples" / "run_queue.c"
-
-
-@pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    where = tmp_path_factory.mktemp("root")
-    run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", where)
-    return where
-
-
-def find(root, name):
-    path, = root.rglob(name)
-    return path
+LIBRARIES = {"libxtc_tail.so": "XTC_TAIL_", "libxtc_loop.so": "XTC_LOOP_",
+             "libxtc_tail_trace.so": "XTC_TAIL_TRACE_"}
+# libc's names, which must have no version of ours.
+INTERPOSED = {"setuid", "seteuid", "setreuid", "setresuid", "setgid", "setegid", "setregid",
+              "setresgid", "setgroups", "initgroups", "unshare", "setns"}
+HIDE = 'for each in "$1" "$2"; do mount -t tmpfs none "$each" || exit; done; shift 2; exec "$@"'
 
 
-@pytest.mark.parametrize("compiler, static", [
-    ("cc -std=c11 -pedantic", False), ("cc -std=c11", True),
-    ("c++ -std=c++11 -pedantic -xc++", False)])
-def test_the_example_builds_with_pkg_config_and_records(root, compiler, static, tmp_path):
-    env = {"PKG_CONFIG_PATH": find(root, "xtc-tail.pc").parent, "PKG_CONFIG_SYSROOT_DIR": root}
-    flags = run("pkg-config", "--cflags", "--libs", *["--static"] * static, "xtc-tail",
-                env=env).stdout
-    run(*compiler.split(), "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror", EXAMPLE,
-        *shlex.split(flags), *["-static"] * static, "-o", tmp_path / "example")
-    libraries = find(root, "libxtc_tail.so").parent
-    run(tmp_path / "example", tmp_path,
-        env={"XTC_TAIL_ENABLE": "sched,app", "LD_LIBRARY_PATH": libraries})
-    result = Recording(next(tmp_path.glob("*.d9"))).analysis()
-    assert result["long_polls"][0]["location"].endswith("(report)")
-    assert [span["name"] for span in result["spans"]] == ["render"]
+@pytest.fixture
+def tree(installed):  # noqa: F811
+    return installed
 
 
-def test_a_program_on_the_loop_links_statically(root, tmp_path):
-    if not list(root.rglob("xtc-tail-loop.pc")):
-        pytest.skip("the loop was left out of this build")
-    env = {"PKG_CONFIG_PATH": find(root, "xtc-tail.pc").parent, "PKG_CONFIG_SYSROOT_DIR": root}
-    flags = run("pkg-config", "--static", "--cflags", "--libs", "xtc-tail-loop", env=env).stdout
-    run("cc", "-static", EXAMPLE.with_name("sleepers.c"), *shlex.split(flags), "-o", tmp_path / "a")
-    run(tmp_path / "a", tmp_path, env={"XTC_TAIL_ENABLE": 1})
-    assert Recording(next(tmp_path.glob("*.d9"))).analysis()["workers"][0]["polls"] > 0
+def dynamic(path, tag):
+    return re.findall(rf"\({tag}\).*\[(.*)\]", run("readelf", "-d", path).stdout)
 
 
-def test_the_installed_command_finds_its_preload_library(root, tmp_path):
-    run(find(root, "bin/xtc-tail"), "record", "-o", tmp_path,
-        PROGRAMS / "loop_scenarios", "epoll_loop")
-    assert Recording(tmp_path).analysis()["long_polls"][0]["location"].startswith("tcp ")
+@pytest.mark.parametrize("user", USERS)
+def test_it_records_and_analyzes_with_the_checkout_hidden(tree, user, open_dir):
+    tree.require("libxtc_tail_sample.so")
+    unshare = ["unshare", "--mount"] + ["--map-root-user"] * (os.geteuid() != 0)
+    if run(*unshare, "true", status=None).returncode:
+        pytest.skip("needs a mount namespace")
+    wrapper = [*unshare, "sh", "-c", HIDE, "sh", BUILD, SOURCE]
+    if user:
+        wrapper += ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    assert run(*wrapper, "ls", "-A", SOURCE, status=None).stdout == ""
+    do_the_main_job(tree, open_dir, {}, wrapper)
+
+
+def test_a_copied_command_does_not_preload_what_lies_above_it(tree, tmp_path):
+    prefix, copy = tree.command.parents[1], tmp_path / "a" / "b"
+    copy.mkdir(parents=True)
+    for decoy in (tmp_path / "src", tmp_path / "a" / tree.libdir.relative_to(prefix)):
+        decoy.mkdir(parents=True)
+        shutil.copy(tree.find("libxtc_tail_preload.so"), decoy)
+    argv = [shutil.copy(tree.command, copy), "record", "-o", tmp_path / "trace", "--",
+            "printenv", "LD_PRELOAD"]
+    assert str(tmp_path) not in run(*argv, status=None).stdout
+    beside = shutil.copy(tree.find("libxtc_tail_preload.so"), copy)
+    assert run(*argv).stdout.strip() == beside
+
+
+def test_nothing_points_at_the_build_directory(tree):
+    for path in [tree.command, *tree.libdir.glob("*.so")]:
+        assert set(dynamic(path, "R(?:UN)?PATH")) <= {"$ORIGIN"}, path
 
 
 @pytest.mark.parametrize("name", ["libxtc_tail.so", "libxtc_tail_preload.so"])
-def test_the_recorder_needs_libc_alone(root, name):
-    needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", find(root, name)).stdout)
+def test_the_recorder_needs_libc_alone(tree, name):
+    needed = dynamic(tree.find(name), "NEEDED")
     assert [library for library in needed if not library.startswith("ld-linux")] == ["libc.so.6"]
 
 
-def test_every_export_is_versioned_and_in_the_manual(root):
-    symbols = run("nm", "-D", "--defined-only", find(root, "libxtc_tail.so")).stdout
-    exports = re.findall(r" [BDT] (\S+)", symbols)
-    manual = "".join(path.read_text() for path in (SOURCE / "docs").glob("*.md"))
-    assert len(exports) > 30 and all("@@XTC_" in name for name in exports)
-    names = [name.split("@")[0] for name in exports]
-    assert [name for name in names if not name.endswith("_") and name not in manual] == []
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_the_soname_and_every_export_have_the_major_version(tree, name):
+    library, major = tree.require(name), VERSION.split(".")[0]
+    assert dynamic(library, "SONAME") == [f"{name}.{major}"]
+    exports = re.findall(r" [^A] (\S+)", run("nm", "-D", "--defined-only", library).stdout)
+    versioned = re.compile(rf"xtc_\w+@@{LIBRARIES[name]}{major}\.\d+")
+    others = {each for each in exports if not versioned.fullmatch(each)}
+    assert len(exports) > 10 and others <= (INTERPOSED if name == "libxtc_tail.so" else set())
+
+
+def test_every_part_gives_the_same_version(tree):
+    assert run(tree.command, "--version").stdout.startswith(f"xtc-tail {VERSION}\n")
+    names = [path.stem for path in tree.root.rglob("*.pc")]
+    assert set(tree.flags("--modversion", *names)) == {VERSION}
+
+
+def test_the_version_lists_the_parts_that_were_installed(tree):
+    text = run(tree.command, "--version").stdout
+    for part, file in {"stacks": "libxtc_tail_sample.so", "loop": "libxtc_loop.so"}.items():
+        word = "with" if (tree.libdir / file).exists() else "without"
+        assert re.search(rf"^{word} +{part}:", text, re.MULTILINE)
