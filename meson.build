@@ -56,6 +56,9 @@ install_headers(public_headers, subdir: 'xtc-tail')
 if with_tools
   subdir('tools')
 endif
+if get_option('manual').disable_auto_if(meson.is_subproject()).allowed()
+  subdir('tools/api')
+endif
 if not meson.is_subproject()
   subdir('docs/examples')
 endif

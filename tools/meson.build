@@ -6,5 +6,6 @@ subdir('ship')
 subdir('viewer')
 subdir('web')
 subdir('cli')
+subdir('completion')
 
 install_data('debugger/xtc_tail.py', install_dir: get_option('datadir') / 'xtc-tail')

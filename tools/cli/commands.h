@@ -34,4 +34,8 @@ CLI_COMMANDS(CLI_DECLARE)
 /* All of them, then NULL. */
 extern const struct cli_command *const cli_commands[];
 
+/* The tables, for the shells' completion and for the man pages. Neither is a public interface. */
+void cli_complete(int count, char **words);
+void cli_describe(void);
+
 #endif

@@ -38,6 +38,10 @@ int main(int argc, char **argv)
 	const char *first = argv[1];
 	if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0) {
 		fputs("xtc-tail " XT_VERSION "\n" XT_PARTS, stdout);
+	} else if (strcmp(first, "__complete") == 0) {
+		cli_complete(argc - 2, argv + 2);
+	} else if (strcmp(first, "__describe") == 0) {
+		cli_describe();
 	} else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 ||
 		   strcmp(first, "help") == 0) {
 		if (argc > 2)

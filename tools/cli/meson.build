@@ -1,5 +1,7 @@
 cli_sources = files(
   'analyze.c',
+  'complete.c',
+  'describe.c',
   'doctor.c',
   'event_line.c',
   'events.c',
