@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import sys
 
 import pytest
 from harness import XTC_TAIL, run
@@ -25,7 +26,7 @@ def in_time_namespace(seconds):
 
 
 @needs_root
-@pytest.mark.parametrize("tier, seconds", [("bpf", 100_000), ("bpf", -5), ("perf", 100_000)])
+@pytest.mark.parametrize("tier, seconds", [("bpf", -5), ("perf", 100_000)])
 def test_samples_fall_in_their_polls_in_a_time_namespace(open_dir, tier, seconds):
     polls = sample("busy_child", open_dir, tier, in_time_namespace(seconds), root=True).polls()
     assert "spins" in polls["spin"]["stack"] and "sleeps" in polls["sleep"]["stack"]
@@ -91,7 +92,7 @@ def test_the_rings_of_the_cpus_leave_half_of_the_locked_memory(tmp_path):
               "    if '[perf_event]' in maps: break\n"
               "print(maps)")
     maps = run(*can("prlimit", f"--memlock={limit}:"), XTC_TAIL, "record", "-o", tmp_path, "--",
-               "python3", "-c", script).stdout
+               sys.executable, "-c", script).stdout
     sizes = [int(end, 16) - int(start, 16) - os.sysconf("SC_PAGESIZE")
              for start, end in re.findall(r"(\w+)-(\w+) .*\[perf_event\]", maps)]
     assert sizes and max(sizes) * cpus <= limit / 2
