@@ -1,4 +1,7 @@
-"""Times `xtc-tail analyze` of the inflated benchmark trace beside `gzip -dc` of it."""
+"""Times `xtc-tail analyze` of the inflated benchmark trace beside `gzip -dc` of it.
+
+If XTC_TEST_DIAL9 names a checkout of dial9, its toolkit analyzes the same file.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +12,62 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 TRACE = "dial9-traces/2026-06-15_50cc786_annotations-rusage.bin.gz"
+TOOLKIT = "dial9-viewer/skills/dial9-toolkit/scripts/analyze.js"
 ROUNDS = 21
-MAX_RATIO = 1.0
+TOOLKIT_ROUNDS = 3
+MAX_RATIO = 0.55
 MAX_MIB = 64
+MIN_TOOLKIT_TIME = 100
+MIN_TOOLKIT_MEMORY = 10
 MESON_SKIP = 77
 
 
-def measure(*argv: str | Path) -> tuple[float, float]:
-    """Wall-clock seconds and peak resident MiB of one run."""
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    mib: float
+
+    def __str__(self) -> str:
+        return (f"{1000 * self.seconds:8.1f} ms {1000 * self.cpu_seconds:8.1f} ms of CPU"
+                f" {self.mib:6.1f} MiB")
+
+
+def measure(*argv: str | Path) -> Cost:
     started = time.perf_counter()
     child = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         sys.exit(f"{argv[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime,
+                usage.ru_maxrss / 1024)
+
+
+def typical(runs: list[Cost]) -> Cost:
+    """The median times, and the most memory."""
+    return Cost(statistics.median(run.seconds for run in runs),
+                statistics.median(run.cpu_seconds for run in runs), max(run.mib for run in runs))
+
+
+def measure_all(packed: Path, plain: str, dial9: str | None) -> dict[str, Cost]:
+    analyze = [sys.argv[1], "analyze"]
+    cases: dict[str, list[str]] = {
+        "gzip -dc": ["gzip", "-dc", str(packed)],
+        "analyze": [*analyze, plain],
+        "analyze, one thread": [*analyze, plain, "--threads", "1"],
+        "analyze, from gzip": [*analyze, str(packed)],
+    }
+    runs: dict[str, list[Cost]] = {}
+    # In turn, so that all meet the same noise.
+    for number in range(ROUNDS):
+        for name, argv in cases.items():
+            runs.setdefault(name, []).append(measure(*argv))
+        if dial9 and number % (ROUNDS // TOOLKIT_ROUNDS) == 0:
+            runs.setdefault("toolkit", []).append(measure("node", Path(dial9) / TOOLKIT, plain))
+    return {name: typical(each) for name, each in runs.items()}
 
 
 def main() -> int:
@@ -33,19 +75,22 @@ def main() -> int:
     if not packed.exists():
         print(f"skipped: needs ../shared/{TRACE}")
         return MESON_SKIP
-    with tempfile.NamedTemporaryFile() as plain:
+    with tempfile.NamedTemporaryFile(suffix=".bin") as plain:
         subprocess.run(["gzip", "-dc", packed], stdout=plain, check=True)
-        # In turn, so that both meet the same noise.
-        rounds = [(measure("gzip", "-dc", packed), measure(sys.argv[1], "analyze", plain.name))
-                  for _ in range(ROUNDS)]
-    gzip_s = statistics.median(gzip[0] for gzip, _ in rounds)
-    analyze_s = statistics.median(analyze[0] for _, analyze in rounds)
-    mib = max(analyze[1] for _, analyze in rounds)
-    ratio = analyze_s / gzip_s
-    print(f"gzip -dc  {1000 * gzip_s:6.1f} ms")
-    print(f"analyze   {1000 * analyze_s:6.1f} ms  {ratio:.2f}x (at most {MAX_RATIO}x)"
-          f"  {mib:.1f} MiB (at most {MAX_MIB})")
-    return 0 if ratio <= MAX_RATIO and mib <= MAX_MIB else 1
+        costs = measure_all(packed, plain.name, os.environ.get("XTC_TEST_DIAL9"))
+    ours, gzip, toolkit = costs["analyze"], costs["gzip -dc"], costs.get("toolkit")
+    for name, cost in costs.items():
+        print(f"{name:20}{cost} {cost.seconds / gzip.seconds:7.2f}x")
+    print(f"analyze takes {ours.seconds / gzip.seconds:.2f}x the time of gzip -dc (at most"
+          f" {MAX_RATIO}x) in {ours.mib:.1f} MiB (at most {MAX_MIB})")
+    met = ours.seconds <= MAX_RATIO * gzip.seconds and ours.mib <= MAX_MIB
+    if not toolkit:
+        print("dial9's toolkit was not measured: set XTC_TEST_DIAL9 to a checkout of dial9")
+        return 0 if met else 1
+    slower, larger = toolkit.seconds / ours.seconds, toolkit.mib / ours.mib
+    print(f"dial9's toolkit takes {slower:.0f}x its time (at least {MIN_TOOLKIT_TIME}x)"
+          f" and {larger:.1f}x its memory (at least {MIN_TOOLKIT_MEMORY}x)")
+    return 0 if met and slower >= MIN_TOOLKIT_TIME and larger >= MIN_TOOLKIT_MEMORY else 1
 
 
 if __name__ == "__main__":

@@ -18,7 +18,20 @@ benchmark(
   find_program('python3'),
   args: [files('analyze.py'), xtc_tail_exe],
   env: test_env,
-  timeout: 120,
+  timeout: 300,
+  verbose: true,
+)
+
+benchmark(
+  'scale',
+  find_program('python3'),
+  args: [
+    files('scale.py'),
+    xtc_tail_exe,
+    executable('bench_traffic', 'traffic.c', dependencies: [xtc_tail_dep, threads_dep]),
+  ],
+  env: test_env,
+  timeout: 900,
   verbose: true,
 )
 
