@@ -35,6 +35,35 @@ static void put_text(FILE *out, struct d9_text text, bool json)
 		json_write_string(out, text.at, text.bytes);
 }
 
+/* As JSON has it, where every byte that is not UTF-8 becomes one and the same character. */
+static uint64_t hash_key(struct d9_text key)
+{
+	uint64_t hash = hash_mix(0, 1);
+
+	for (size_t at = 0, size; at < key.bytes; at += size ? size : 1) {
+		uint32_t code = (unsigned char)key.at[at];
+		size = code < 0x80 ? 1 : text_decode_utf8(key.at + at, key.bytes - at, &code);
+		hash = hash_mix(hash, size ? code : 0xfffd);
+	}
+	return hash;
+}
+
+/* A parser would keep only one of two equal keys, so the second becomes KEY#2, and so on. */
+static void put_key(FILE *out, struct map *taken, struct d9_text key)
+{
+	size_t use = ++*MAP_GET(taken, hash_key(key), size_t);
+
+	if (use == 1) {
+		put_text(out, key, true);
+		return;
+	}
+	char *numbered = mem_resize(NULL, key.bytes + sizeof("#18446744073709551615"), 1);
+	memcpy(numbered, key.at, key.bytes);
+	size_t added = (size_t)sprintf(numbered + key.bytes, "#%zu", use);
+	put_key(out, taken, (struct d9_text){numbered, key.bytes + added});
+	free(numbered);
+}
+
 static void put_value(FILE *out, const struct trace_event *event, const struct d9_value *pooled,
 		      bool json);
 
@@ -45,16 +74,21 @@ static void put_container(FILE *out, const struct trace_event *event,
 	bool pairs = json && container->type == D9_MAP, list = container->type == D9_LIST;
 	struct d9_items items = event_items(event, container);
 	struct d9_value item;
+	struct map keys = {0};
 
 	put(out, list || pairs ? "[" : "{");
 	for (size_t i = 0; d9_next_item(&items, &item); i++) {
 		bool second = !list && i % 2;
 		put(out, !i ? "" : second && !pairs ? (json ? ":" : "=") : json ? "," : ", ");
 		put(out, pairs && !second ? "[" : "");
-		put_value(out, event, &item, json);
+		if (json && container->type == D9_STRING_MAP && !second)
+			put_key(out, &keys, d9_value_text(&item));
+		else
+			put_value(out, event, &item, json);
 		put(out, pairs && second ? "]" : "");
 	}
 	put(out, list || pairs ? "]" : "}");
+	map_free(&keys);
 }
 
 static void put_stack(FILE *out, const struct trace_event *event, const struct d9_value *pooled,
@@ -114,15 +148,17 @@ void event_line_fields(FILE *out, const struct trace_event *event)
 {
 	const struct d9_schema *schema = event->type->schema;
 	const struct d9_value *values = event_values(event);
+	struct map keys = {0};
 
 	put(out, "{");
 	for (size_t i = 0; i < schema->field_count; i++) {
 		put(out, i ? "," : "");
-		put_text(out, schema->field_names[i], true);
+		put_key(out, &keys, schema->field_names[i]);
 		put(out, ":");
 		put_value(out, event, &values[i], true);
 	}
 	put(out, "}");
+	map_free(&keys);
 }
 
 static void put_column(uint64_t number, bool known, int width)
