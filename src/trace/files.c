@@ -1,7 +1,9 @@
 /* Finds the files under the paths that were given. */
 #include <errno.h>
+#include <fcntl.h>
 #include <fts.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "input.h"
 #include "reader.h"
@@ -46,10 +48,24 @@ struct file *files_add(struct trace *trace, const char *path)
 	return file;
 }
 
+static bool is_stdin(const struct trace *trace, const char *path)
+{
+	return trace->options.dash_is_stdin && strcmp(path, "-") == 0;
+}
+
+/* Not by way of /dev/stdin, which refuses a socket, and a pipe that another user made. */
+static int open_stdin(void)
+{
+	lseek(STDIN_FILENO, 0, SEEK_SET); /* a file is read more than once */
+	return fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+}
+
 int files_open(const struct trace *trace, const struct file *file)
 {
 	const struct trace_options *options = &trace->options;
 
+	if (is_stdin(trace, file->path))
+		return open_stdin();
 	return options->open_file ? options->open_file(options->open_argument, file->path)
 				  : input_open(file->path);
 }
@@ -102,6 +118,13 @@ static void walk_paths(void *argument)
 		char *const root[] = {walk->trace->paths[i], NULL};
 		if (remote_claims(walk->trace, root[0]))
 			continue;
+		if (is_stdin(walk->trace, root[0])) {
+			struct stat status = {0};
+			fstat(STDIN_FILENO, &status);
+			if (first_visit(walk, &status))
+				files_add(walk->trace, root[0]);
+			continue;
+		}
 		walk->tree = fts_open(root, FTS_LOGICAL | FTS_NOCHDIR, by_name);
 		if (!walk->tree)
 			mem_exhausted();
@@ -119,7 +142,8 @@ bool files_find(struct trace *trace)
 
 	/* A mistyped path must not pass for a trace with less in it. */
 	for (size_t i = 0; i < trace->path_count; i++)
-		if (!remote_claims(trace, trace->paths[i]) && stat(trace->paths[i], &status) < 0) {
+		if (!remote_claims(trace, trace->paths[i]) && !is_stdin(trace, trace->paths[i]) &&
+		    stat(trace->paths[i], &status) < 0) {
 			trace->error = intern_format(&trace->strings, "%s: %s", trace->paths[i],
 						     strerror(errno));
 			return false;

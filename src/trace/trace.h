@@ -273,6 +273,7 @@ struct trace_options {
 	uint64_t sample_files;      /* only so many files, evenly spaced; 0 for all */
 	uint64_t max_segment_bytes; /* 0 for the default */
 	uint64_t threads;           /* the most to read with, the caller's among them; 0 for 1 */
+	bool dash_is_stdin;         /* the path "-" is standard input */
 	struct trace_selection selection;
 	/* Makes each trace's own store, for the paths that it claims. May be NULL. */
 	struct trace_store *(*new_store)(const char *endpoint_url);

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import socket
 import struct
 
 import pytest
@@ -141,6 +142,37 @@ def test_a_directory_of_nuisances_loses_nothing(tmp_path):
     assert all(name in warnings for name in ("fifo", "self", "notes"))
     assert "empty" in xtc_tail("analyze", tmp_path / "fifo", status=2).stderr
     assert "No such file" in xtc_tail("analyze", tmp_path, tmp_path / "x", status=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["file", "pipe", "socket"])
+def test_a_dash_is_standard_input(tmp_path, kind):
+    data = gzip.compress(Writer().identify(0).poll(0, 2, 1).data)
+    (tmp_path / "t").write_bytes(data)
+    if kind == "file":
+        source = os.open(tmp_path / "t", os.O_RDONLY)
+    else:
+        source, sink = os.pipe() if kind == "pipe" else (s.detach() for s in socket.socketpair())
+        os.write(sink, data)
+        os.close(sink)
+    piped = xtc_tail("analyze", "-", "-", stdin=source).stdout
+    os.close(source)
+    assert piped == xtc_tail("analyze", "t", cwd=tmp_path).stdout.replace(" t\n", " - -\n")
+
+
+def test_a_dash_does_not_wait_for_a_terminal():
+    ends = os.openpty()
+    assert "terminal" in xtc_tail("analyze", "-", stdin=ends[1], status=2).stderr
+    for end in ends:
+        os.close(end)
+
+
+def test_equal_names_are_numbered(tmp_path):
+    names = [b"a", b"a#2", b"a", b"a", b"\xfe", b"\xff", b"", b""]
+    pairs = struct.pack("<I", 2) + b"".join(map(d9.text, "kxky"))
+    writer = Writer().schema(0, "E", [(name, d9.U8) for name in names] + [("m", d9.STRING_MAP)])
+    fields, _ = read(tmp_path, writer.frame(0, d9.T0, bytes(range(8)) + pairs))
+    assert fields == [{"a": 0, "a#2": 1, "a#2#2": 2, "a#3": 3, "\ufffd": 4, "\ufffd#2": 5, "": 6,
+                       "#2": 7, "m": {"k": "x", "k#2": "y"}}]
 
 
 def rich(name="n", boot_id="one"):

@@ -87,6 +87,11 @@ void reading_open(struct reading *reading, const struct cli_command *command,
 					 "%s does not search by field; give --field to explain, "
 					 "events, flamegraph or analyze",
 					 command->name));
+	for (size_t i = 0; i < paths.count; i++)
+		if (strcmp(paths.items[i], "-") == 0 && isatty(STDIN_FILENO))
+			cli_exit(cli_usage_error(command,
+						 "- is standard input, which is a terminal"));
+	reading->options.dash_is_stdin = true;
 	if (isatty(STDERR_FILENO) && !reading->streams)
 		reading->options.progress = show_progress;
 	const struct trace_selection *wanted = &reading->options.selection;
@@ -150,8 +155,9 @@ void reading_print_command(const struct reading *reading, const char *command,
 
 	printf("xtc-tail %s", command);
 	for (size_t i = 0; i < reading->paths.count; i++) {
-		fputs(reading->paths.items[i][0] == '-' ? " ./" : " ", stdout);
-		text_write_shell_word(stdout, reading->paths.items[i]);
+		const char *path = reading->paths.items[i];
+		fputs(path[0] == '-' && path[1] ? " ./" : " ", stdout);
+		text_write_shell_word(stdout, path);
 	}
 	reading_print_option("endpoint-url", reading->options.endpoint_url);
 	reading_print_option("service", reading->options.selection.service);
