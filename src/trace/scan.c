@@ -2,7 +2,15 @@
 #include "reader.h"
 
 #define TYPICAL_EVENT_BYTES 12
+
+#ifdef __has_feature
+#if __has_feature(coverage_sanitizer)
+#define LEAST_PART_BYTES 128U /* a fuzzer's inputs are small, and must be split too */
+#endif
+#endif
+#ifndef LEAST_PART_BYTES
 #define LEAST_PART_BYTES (1U << 20)
+#endif
 
 static struct event_type *add_type(struct segment *segment, struct d9_schema *schema)
 {
