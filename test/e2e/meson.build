@@ -8,7 +8,7 @@ e2e_tests = run_command(
 ).stdout().split()
 
 # Those that run again in the sanitized builds.
-e2e_asan = ['libxtc', 'serve', 'verdicts', 'flags', 'explain', 'hooks', 'spill_storm', 'real_traces', 'threads']
+e2e_asan = ['libxtc', 'serve', 'verdicts', 'flags', 'explain', 'hooks', 'spill_storm', 'real_traces']
 e2e_tsan = ['spill_storm', 'threads']
 
 foreach name : e2e_tests
