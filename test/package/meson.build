@@ -7,7 +7,7 @@ endforeach
 if get_option('b_sanitize') != 'none'
   subdir_done()
 endif
-foreach name : ['completion', 'man']
+foreach name : ['abi', 'completion', 'man']
   test(
     name,
     pytest,
