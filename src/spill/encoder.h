@@ -135,7 +135,7 @@ void xt_pool_define(struct xt_encoder *e, uint32_t name);
 /* The pool id of a name. */
 XT_INLINE uint32_t xt_pool(struct xt_encoder *e, uint64_t name)
 {
-	uint32_t id = name % XT_MAX_NAMES;
+	uint32_t id = name < XT_MAX_NAMES ? name : 0;
 
 	if (xt_unlikely(!(e->pooled[id / 8] & 1 << id % 8)))
 		xt_pool_define(e, id);

@@ -117,9 +117,10 @@ static void load_shape(const struct xt_encoder *e, uint32_t id, struct shape *sh
 {
 	size_t pieces = xt_view_name(e->view, id, shape->pieces, XT_COUNT(shape->pieces));
 
+	/* A damaged id must not share the schema of a shape that has fields. */
+	shape->id = pieces ? id : 0;
 	if (!pieces)
 		shape->pieces[pieces++] = (struct xt_piece){"", 0, XT_PIECE_TEXT};
-	shape->id = id % XT_MAX_NAMES;
 	shape->fields = shape->pieces + 1;
 	shape->count = pieces - 1;
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "record/process.h"
+#include "record/records.h"
 #include "spill/segment.h"
 #include "unit.h"
 #include "xtc_tail.h"
@@ -98,6 +99,49 @@ START_TEST(damage_never_takes_the_writer_outside_the_arena)
 }
 END_TEST
 
+static bool hash_bytes(void *hash, const void *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		*(uint64_t *)hash = *(uint64_t *)hash * 31 + ((const uint8_t *)bytes)[i];
+	return true;
+}
+
+/* Of the segment, once the last record of a kind has had its name's id masked and added to. */
+static uint64_t hash_with_name(const struct xt_arena *arena, enum xt_kind kind, uint32_t mask,
+			       uint32_t added)
+{
+	uint64_t *copy = aligned_alloc(XT_CHUNK_BYTES, arena->layout.bytes), hash = 0;
+	struct xt_view view;
+	struct xt_segment_request request = {&view,
+					     "test",
+					     .ended_ns = INT64_MAX,
+					     .wall_offset_ns = 1,
+					     .sink = hash_bytes,
+					     .user = &hash};
+
+	memcpy(copy, arena, arena->layout.bytes);
+	uint64_t *head = copy + (arena->layout.pool_at + 9 * XT_CHUNK_BYTES / 2) / sizeof(*copy);
+	while ((uint8_t)*head != kind || !(*head >> 32) || *head >> 32 >= XT_MAX_NAMES ||
+	       (uint16_t)(*head >> 16) > 16)
+		head--;
+	*head = (uint32_t)*head | (uint64_t)((*head >> 32 & mask) + added) << 32;
+	ck_assert_ptr_null(xt_view_open(&view, copy, arena->layout.bytes, true));
+	ck_assert_int_eq(xt_segment_write(&request, NULL), XTC_OK);
+	free(copy);
+	return hash;
+}
+
+START_TEST(a_name_past_the_table_is_no_other_name)
+{
+	static const enum xt_kind kinds[] = {XT_REC_EVENT, XT_REC_SPAN_ENTER, XT_REC_SPAN_EXIT};
+	const struct xt_arena *arena = recorded_arena();
+	uint64_t unnamed = hash_with_name(arena, kinds[_i], 0, 0);
+
+	ck_assert_uint_ne(hash_with_name(arena, kinds[_i], UINT32_MAX, 0), unnamed);
+	ck_assert_uint_eq(hash_with_name(arena, kinds[_i], UINT32_MAX, XT_MAX_NAMES), unnamed);
+}
+END_TEST
+
 START_TEST(a_cut_or_foreign_arena_is_refused_with_the_reason)
 {
 	const struct xt_arena *arena = recorded_arena();
@@ -113,5 +157,6 @@ END_TEST
 void unit_add_tests(TCase *tests)
 {
 	tcase_add_test(tests, damage_never_takes_the_writer_outside_the_arena);
+	tcase_add_loop_test(tests, a_name_past_the_table_is_no_other_name, 0, 3);
 	tcase_add_test(tests, a_cut_or_foreign_arena_is_refused_with_the_reason);
 }
