@@ -96,28 +96,37 @@ def test_it_names_no_directory_of_the_senders(tmp_path):
         assert str(tmp_path) not in (folder / page).read_text()
 
 
-def test_notes_become_findings_in_order_of_severity(trace, tmp_path):
+@pytest.mark.parametrize("encoding, line_end", [("utf-8-sig", "\r\n"), ("utf-16", "\r")])
+def test_notes_become_findings_in_order_of_severity(trace, tmp_path, encoding, line_end):
     notes = tmp_path / "notes"
-    notes.write_bytes("\ufeff# Later\r\n\r\n# Deploy\r\nSeverity: critical\r\nfrom: 8\r\n"
+    notes.write_bytes("# Later\r\n\r\n#\xa0Deploy\r\nSeverity:\xa0critical\r\nfrom: 8\r\n"
                       "to: 2027-01-15T08:00:00.016Z\r\nlocation: a.c:12\r\nfix: Undo it.\r\n"
-                      "One.\r\n\r\nfix: is text here\r\n".encode())
+                      "Café.\r\n\r\nfix: is text here\r\n".replace("\r\n", line_end)
+                      .encode(encoding))
     folder = report(trace, tmp_path / "r", "--notes", notes)
     findings = page_data(folder / "report.html")["verdict"]["findings"]
     first = findings[0]
     assert (first["message"], first["fix"], first["file"], first["line"]) == (
         "Deploy", "Undo it.", "a.c", 12)
-    assert first["evidence"][0].split() == "One. fix: is text here".split()
+    assert first["evidence"] == ["Café.\n\nfix: is text here"]
     assert (first["place"]["from"], first["place"]["until"]) == (8 * MS, 16 * MS)
     assert [each["severity"] for each in findings if each["message"] == "Later"] == ["info"]
     assert findings[1]["check"] == "long-poll"
 
 
+def test_empty_notes_earn_a_warning(trace, tmp_path):
+    (tmp_path / "notes").write_text("\n")
+    assert "notes holds no note" in xtc_tail("report", trace, "-o", tmp_path / "r", "--notes",
+                                             tmp_path / "notes").stderr
+
+
 @pytest.mark.parametrize("text, message", [
     ("hello", "notes:1: expected a heading"), ("# a\nseverity: bad", "notes:2: expected info"),
     ("# a\n\nfrom: soon", "notes:3: expected"), ("# a\nfrom: 9999", "not a time in the trace"),
-    ("# a\0", "not UTF-8"), ("# a\n" * 51, "at most 50")])
+    ("# a\0", "not a text file"), ("# a\ncafé", "notes:2: this is not UTF-8"),
+    ("# a\n" * 51, "at most 50")])
 def test_bad_notes_are_refused(trace, tmp_path, text, message):
-    (tmp_path / "notes").write_text(text)
+    (tmp_path / "notes").write_text(text, "cp1252")
     assert message in xtc_tail("report", trace, "-o", tmp_path / "r", "--notes",
                                tmp_path / "notes", status=2).stderr
     assert not (tmp_path / "r").exists()

@@ -1,66 +1,13 @@
 #include "rank_window.h"
 
-#include <ctype.h>
 #include <errno.h>
-#include <iconv.h>
 #include <jansson.h>
-#include <stdio.h>
 
-#define MAX_FILE_BYTES (64U << 20) /* it may be a whole benchmark's results */
+#include "../store/str.h"
+
 #define FORM                                                                                       \
 	"Write {\"window\": {\"startNs\": N, \"endNs\": N}} with CLOCK_MONOTONIC times, or "       \
 	"startUnixNs and endUnixNs with nanoseconds since 1970."
-
-struct bytes {
-	VEC(char) all;
-};
-
-/* Returns 0 or an errno. */
-static int read_file(const char *path, struct bytes *bytes)
-{
-	FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
-
-	if (!file)
-		return errno;
-	while (!feof(file) && !ferror(file) && bytes->all.count <= MAX_FILE_BYTES) {
-		VEC_RESERVE(bytes->all, bytes->all.count + BUFSIZ);
-		bytes->all.count += fread(bytes->all.items + bytes->all.count, 1, BUFSIZ, file);
-	}
-	int error = ferror(file) ? errno : bytes->all.count > MAX_FILE_BYTES ? EFBIG : 0;
-	if (file != stdin)
-		fclose(file);
-	return error;
-}
-
-/* PowerShell redirects output as UTF-16. JSON begins with ASCII, so a zero byte gives it away. */
-static void convert_utf16(struct bytes *bytes)
-{
-	char *in = bytes->all.items;
-	size_t in_left = bytes->all.count, room = 2 * in_left, out_left = room;
-
-	if (in_left < 2)
-		return;
-	bool little = !in[1] || memcmp(in, "\xff\xfe", 2) == 0;
-	if (!little && in[0] && memcmp(in, "\xfe\xff", 2) != 0)
-		return;
-	iconv_t converter = iconv_open("UTF-8", little ? "UTF-16LE" : "UTF-16BE");
-	if ((intptr_t)converter == -1)
-		return;
-	char *converted = mem_zeroed(room, 1), *out = converted;
-	iconv(converter, &in, &in_left, &out, &out_left);
-	iconv_close(converter);
-	free(bytes->all.items);
-	bytes->all = (__typeof__(bytes->all)){converted, room - out_left, room};
-}
-
-static json_t *parse(struct bytes *bytes, json_error_t *error)
-{
-	convert_utf16(bytes);
-	size_t mark =
-		bytes->all.count >= 3 && memcmp(bytes->all.items, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-	return json_loadb(bytes->all.items + mark, bytes->all.count - mark, JSON_REJECT_DUPLICATES,
-			  error);
-}
 
 /* JavaScript and Python write times this large as strings, or with an exponent. */
 static bool get_ns(const json_t *value, int64_t *ns)
@@ -118,15 +65,14 @@ struct rank_refusal rank_window_read(const char *path, struct rank_options *opti
 				     struct interner *strings)
 {
 	struct rank_refusal refusal = {"bad-window", .fix = FORM};
-	struct bytes bytes = {0};
 	json_error_t fault;
-	int error = read_file(path, &bytes);
-	json_t *root = error ? NULL : parse(&bytes, &fault);
+	char *text = strcmp(path, "-") == 0 ? str_read_stream(stdin) : str_read_file(path);
+	json_t *root = text ? json_loads(text, JSON_REJECT_DUPLICATES, &fault) : NULL;
 	const json_t *window = json_object_get(root, "window");
 
-	if (error)
+	if (!text)
 		refusal.message =
-			intern_format(strings, "Cannot read %s: %s.", path, strerror(error));
+			intern_format(strings, "Cannot read %s: %s.", path, str_read_error(errno));
 	else if (!root)
 		refusal.message = intern_format(strings, "%s is not JSON: line %d: %s.", path,
 						fault.line, fault.text);
@@ -135,6 +81,6 @@ struct rank_refusal rank_window_read(const char *path, struct rank_options *opti
 	else
 		refusal = take_window(window, options, strings);
 	json_decref(root);
-	free(bytes.all.items);
+	free(text);
 	return refusal;
 }

@@ -2,13 +2,14 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <iconv.h>
 #include <stdarg.h>
-#include <stdio.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "trace/mem.h"
 
-#define MAX_FILE_BYTES (4U << 20)
+#define MAX_FILE_BYTES (64U << 20) /* a window may come in a whole benchmark's results */
 
 __attribute__((format(printf, 1, 0))) static char *format_list(const char *format, va_list args)
 {
@@ -94,29 +95,43 @@ bool str_has_control(const char *text)
 	return false;
 }
 
-/* Settings are ASCII, so each UTF-16 unit beyond it, in a comment for instance, becomes "?". */
-static size_t narrow(unsigned char *bytes, size_t size, bool big_endian)
+/* PowerShell redirects output as UTF-16. Without a byte order mark, a zero byte gives it away. */
+static const char *wide_encoding(const char *bytes, size_t size)
 {
-	size_t count = 0;
+	if (size < 2 || (!bytes[0] && !bytes[1]))
+		return NULL;
+	if (!bytes[1] || memcmp(bytes, "\xff\xfe", 2) == 0)
+		return "UTF-16LE";
+	return !bytes[0] || memcmp(bytes, "\xfe\xff", 2) == 0 ? "UTF-16BE" : NULL;
+}
 
-	for (size_t i = 2; i + 1 < size; i += 2) {
-		unsigned unit = bytes[i + big_endian] | (unsigned)bytes[i + !big_endian] << 8;
-		bytes[count++] = unit < 0x80 ? (unsigned char)unit : '?';
+/* Replaces `*text`, and leaves room for a terminator. */
+static bool convert(char **text, size_t *size, const char *encoding)
+{
+	size_t in_left = *size, out_left = 2 * *size;
+	char *in = *text, *converted = mem_resize(NULL, out_left + 1, 1), *out = converted;
+	iconv_t converter = iconv_open("UTF-8", encoding);
+
+	if ((intptr_t)converter != -1) {
+		iconv(converter, &in, &in_left, &out, &out_left);
+		iconv_close(converter);
 	}
-	return count;
+	free(*text);
+	*text = converted;
+	*size = (size_t)(out - converted);
+	return !in_left;
 }
 
 static bool normalise(char *text, size_t size)
 {
 	char *out = text;
 
-	if (str_starts(text, "\xff\xfe") || str_starts(text, "\xfe\xff"))
-		size = narrow((unsigned char *)text, size, text[0] == '\xfe');
 	if (memchr(text, '\0', size))
 		return false;
 	text[size] = '\0';
 	for (const char *at = text; *at; at++)
-		if (str_starts(at, "\xef\xbb\xbf")) /* files that were joined have one each */
+		if (*at == '\xef' &&
+		    str_starts(at, "\xef\xbb\xbf")) /* joined files have one each */
 			at += 2;
 		else if (*at != '\r')
 			*out++ = *at;
@@ -126,25 +141,41 @@ static bool normalise(char *text, size_t size)
 	return true;
 }
 
+char *str_read_stream(FILE *file)
+{
+	VEC(char) text = {0};
+
+	do {
+		VEC_RESERVE(text, text.count + BUFSIZ + 1);
+		text.count += fread(text.items + text.count, 1, BUFSIZ, file);
+	} while (!feof(file) && !ferror(file) && text.count <= MAX_FILE_BYTES);
+
+	int error = ferror(file) ? errno : text.count > MAX_FILE_BYTES ? EFBIG : 0;
+	const char *wide = wide_encoding(text.items, text.count);
+	if (!error && (!wide || convert(&text.items, &text.count, wide)) &&
+	    normalise(text.items, text.count))
+		return text.items;
+	free(text.items);
+	errno = error ? error : EILSEQ;
+	return NULL;
+}
+
 char *str_read_file(const char *path)
 {
 	FILE *file = fopen(path, "re");
 
 	if (!file)
 		return NULL;
-	char *text = mem_resize(NULL, MAX_FILE_BYTES + 1, 1);
-	size_t size = fread(text, 1, MAX_FILE_BYTES, file);
-	int error = ferror(file) ? errno : size == MAX_FILE_BYTES ? EFBIG : 0;
+	char *text = str_read_stream(file);
+	int error = errno;
 	fclose(file);
-	text[size] = '\0';
-	if (!error && normalise(text, size))
-		return mem_resize(text, size + 1, 1);
-	free(text);
-	errno = error ? error : EILSEQ;
-	return NULL;
+	errno = error;
+	return text;
 }
 
 const char *str_read_error(int error)
 {
-	return error == EILSEQ ? "it is not a text file" : strerror(error);
+	if (error == EFBIG)
+		return "it holds more than the limit of 64 MiB";
+	return error == EILSEQ ? "it is not a text file in UTF-8 or UTF-16" : strerror(error);
 }

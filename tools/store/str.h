@@ -3,6 +3,7 @@
 #define XT_STORE_STR_H
 
 #include <stdbool.h>
+#include <stdio.h>
 
 char *str_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 /* Replaces `*string`, which may be NULL, with itself and more. */
@@ -17,10 +18,11 @@ bool str_ends(const char *text, const char *suffix);
 bool str_has_control(const char *text);
 
 /*
- * A small file as people save it: UTF-8 or UTF-16, with any line ends. It comes back as UTF-8 with
+ * A file as people save it: UTF-8 or UTF-16, with any line ends. It comes back as UTF-8 with
  * no byte order mark and "\n" alone; or NULL with errno, which is EILSEQ if it is not text.
  */
 char *str_read_file(const char *path);
+char *str_read_stream(FILE *file);
 const char *str_read_error(int error);
 
 #endif

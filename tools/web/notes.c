@@ -2,35 +2,39 @@
 
 #include <errno.h>
 
+#include "../store/str.h"
 #include "reading.h"
 
 #define MAX_BYTES (256U << 10)
 #define MAX_NOTES 50
 
-static bool load(struct notes *notes)
+/* The first line that is not UTF-8, or 0. Its letters would otherwise be lost without a word. */
+static size_t undecodable_line(const char *text)
 {
-	FILE *file = fopen(notes->path, "re");
+	size_t line = 1, left = strlen(text);
 
-	notes->text = mem_zeroed(MAX_BYTES + 2, 1);
-	size_t bytes = file ? fread(notes->text, 1, MAX_BYTES + 1, file) : 0;
-	const char *problem = !file || ferror(file)          ? strerror(errno)
-			      : bytes > MAX_BYTES            ? "notes may be at most 256 KiB"
-			      : strlen(notes->text) != bytes ? "it is not UTF-8 text"
-							     : NULL;
-	if (file)
-		fclose(file);
-	if (problem)
-		cli_error("%s: %s", notes->path, problem);
-	return !problem;
+	for (size_t size; left; text += size, left -= size) {
+		uint32_t code;
+		if (!(size = text_decode_utf8(text, left, &code)))
+			return line;
+		line += code == '\n';
+	}
+	return 0;
 }
 
-static char *trimmed(char *text)
+static bool load(struct notes *notes)
 {
-	size_t bytes = strlen(text += strspn(text, " \t\r\n"));
+	size_t line;
 
-	while (bytes && strchr(" \t\r\n", text[bytes - 1]))
-		text[--bytes] = '\0';
-	return text;
+	if (!(notes->text = str_read_file(notes->path)))
+		cli_error("%s: %s", notes->path, str_read_error(errno));
+	else if (strlen(notes->text) > MAX_BYTES)
+		cli_error("%s: notes may be at most 256 KiB", notes->path);
+	else if ((line = undecodable_line(notes->text)))
+		cli_error("%s:%zu: this is not UTF-8; save the file as that", notes->path, line);
+	else
+		return true;
+	return false;
 }
 
 /* Each returns NULL, or what was expected. */
@@ -93,20 +97,21 @@ static const char *take_line(struct notes *notes, char *line, size_t bytes, size
 	bool in_body = note && note->flag.evidence_count;
 	const struct key *key = in_body ? NULL : key_of(line);
 
-	if (strncmp(line, "# ", 2) == 0) {
+	/* Where # is typed with the Option key, the space after it often comes out non-breaking. */
+	if (str_starts(line, "# ") || str_starts(line, "#\t") || str_starts(line, "#\u00a0")) {
 		line[0] = line[bytes] = '\0';
-		*VEC_PUSH(notes->list) = (struct note){{"note", .message = trimmed(line + 1),
+		*VEC_PUSH(notes->list) = (struct note){{"note", .message = str_trim(line + 1),
 							.count = 1, .worker = TRACE_NO_WORKER},
 						       .line = number};
 		return notes->list.count > MAX_NOTES ? "at most 50 notes" : NULL;
 	}
-	if (in_body || strspn(line, " \t\r") >= bytes)
+	if (in_body || strspn(line, " \t") >= bytes)
 		return NULL;
 	if (!note)
 		return "a heading, such as '# The cache was cold'";
 	if (key) {
 		line[bytes] = '\0';
-		return key->take(note, trimmed(line + strlen(key->name)));
+		return key->take(note, str_trim(line + strlen(key->name)));
 	}
 	note->flag.evidence[note->flag.evidence_count++] = line;
 	return NULL;
@@ -114,12 +119,9 @@ static const char *take_line(struct notes *notes, char *line, size_t bytes, size
 
 bool notes_read(struct notes *notes)
 {
-	static const char byte_order_mark[] = "\xef\xbb\xbf";
-
 	if (!load(notes))
 		return false;
 	char *line = notes->text, *end = line + strlen(line);
-	line += strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0;
 	for (size_t number = 1, bytes; line < end; number++, line += bytes + 1) {
 		bytes = strcspn(line, "\n");
 		const char *expected = take_line(notes, line, bytes, number);
@@ -128,6 +130,11 @@ bool notes_read(struct notes *notes)
 			return false;
 		}
 	}
+	if (!notes->list.count)
+		cli_warn("%s holds no note", notes->path);
+	VEC_FOR (note, notes->list)
+		if (note->flag.evidence_count)
+			note->flag.evidence[0] = str_trim((char *)note->flag.evidence[0]);
 	return true;
 }
 
