@@ -248,10 +248,10 @@ static uint64_t room_at(const struct xt_arena *arena, uint64_t marks)
  * Up to half of the arena is kept for threads yet to come, at the least size each, and for the
  * in-flight table. Of the rest, the last eighth of the arena goes out in ever smaller rings.
  */
-static uint64_t ring_bytes_at(const struct xt_arena *arena, uint64_t marks)
+static uint64_t ring_bytes_after(const struct xt_arena *arena, uint64_t marks, uint32_t rings)
 {
 	uint64_t room = room_at(arena, marks);
-	uint64_t to_come = arena->layout.max_rings - xt_load(arena->rings);
+	uint64_t to_come = arena->layout.max_rings - rings;
 	uint64_t kept = xt_min(to_come * XT_MIN_RING_BYTES, arena->layout.bytes / 2);
 	uint64_t spare = room - xt_min(room, kept);
 	uint64_t share = xt_max(spare - xt_min(spare, arena->layout.bytes / 8), spare / 16);
@@ -259,6 +259,27 @@ static uint64_t ring_bytes_at(const struct xt_arena *arena, uint64_t marks)
 	uint64_t bytes = page_up(xt_max(wanted, XT_MIN_RING_BYTES));
 
 	return to_come && bytes <= room ? bytes : 0;
+}
+
+static uint64_t ring_bytes_at(const struct xt_arena *arena, uint64_t marks)
+{
+	return ring_bytes_after(arena, marks, xt_load(arena->rings));
+}
+
+/* Later rings are meant to shrink. A size that not even the first could have is a mistake. */
+static void report_oversized_ring(const struct xt_arena *arena)
+{
+	static _Atomic bool said;
+	uint64_t most = ring_bytes_after(arena, 0, 0);
+	char kib[24] = "";
+	struct xt_text text = XT_TEXT(kib);
+
+	if (!xt_load(xt_settings.ring_chosen) || most >= xt_load(xt_settings.ring_bytes) ||
+	    atomic_exchange(&said, true))
+		return;
+	xt_text_number(&text, most >> 10);
+	xt_report(XT_ALSO_STDERR, XTC_E_RANGE, 0, "XTC_TAIL_RING is cut to ", kib,
+		  "K or less, the most that XTC_TAIL_MEMORY allows; raise that too");
 }
 
 uint64_t xt_arena_next_ring_bytes(const struct xt_arena *arena)
@@ -296,6 +317,7 @@ struct xt_ring *xt_arena_new_ring(struct xt_arena *arena)
 
 	if (!claim_pages(arena, 0, &claim))
 		return NULL;
+	report_oversized_ring(arena);
 	do
 		if (index >= arena->layout.max_rings)
 			return NULL;

@@ -116,10 +116,15 @@ static bool set_budget(const char *value)
 	return set_number(xt_parse_size, value, 1, INT64_MAX, &xt_settings.budget_bytes);
 }
 
+static const char default_ring[] = "4M";
+
 static bool set_ring(const char *value)
 {
-	return set_number(xt_parse_size, value, XT_CHUNK_BYTES, MAX_MEMORY_BYTES,
-			  &xt_settings.ring_bytes);
+	if (!set_number(xt_parse_size, value, XT_CHUNK_BYTES, MAX_MEMORY_BYTES,
+			&xt_settings.ring_bytes))
+		return false;
+	xt_store(xt_settings.ring_chosen, value != default_ring);
+	return true;
 }
 
 static bool set_memory(const char *value)
@@ -184,7 +189,7 @@ static const struct setting {
 	{"XTC_TAIL_STALL", "stall", set_stall, "100ms", "a time of 1ms or more, with its unit"},
 	{"XTC_TAIL_BUDGET", "budget", set_budget, "1G", "a size such as 500M"},
 	{"XTC_TAIL_MODE", "mode", set_mode, "0600", "an octal mode that the owner can read"},
-	{"XTC_TAIL_RING", "ring", set_ring, "4M", "a size from 32K to 1T"},
+	{"XTC_TAIL_RING", "ring", set_ring, default_ring, "a size from 32K to 1T"},
 	{"XTC_TAIL_MEMORY", "memory", set_memory, "256M", "a size from 256K to 1T", true},
 	{"XTC_TAIL_SHM", "shm", set_shm, "", "a directory", true},
 	{"XTC_TAIL_HZ", "hz", set_hz, "99", "a rate from 1 to 10000"},

@@ -36,7 +36,8 @@ struct xt_settings {
 	_Atomic unsigned sampler;
 	_Atomic unsigned mode;
 	_Atomic bool has_dir;
-	char dir[PATH_MAX]; /* absolute, or empty */
+	_Atomic bool ring_chosen; /* `ring_bytes` is not merely the default */
+	char dir[PATH_MAX];       /* absolute, or empty */
 	char shm[PATH_MAX];
 	char collector[96]; /* set by `xtc-tail record` */
 };

@@ -12,12 +12,14 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "record/parse.h"
 
 #define PRELOAD_NAME "libxtc_tail_preload.so"
 
 /* Larger than the library's default: it is the time that we may be kept off the CPU without loss.
  */
 #define RING "16M"
+#define LEAST_MEMORY_FOR_RING (64U << 20)
 
 /*
  * Looks in ROOT`libraries`, if `directory` is ROOT`commands`. A command that was copied elsewhere
@@ -83,6 +85,17 @@ static bool add_preload(char *path)
 	       add_to_list("LD_PRELOAD", name + 1, false);
 }
 
+/* The library would otherwise complain of a size that the user never asked for. */
+static bool has_memory_for_ring(void)
+{
+	const char *value = getenv("XTC_TAIL_MEMORY");
+	char trimmed[64];
+	uint64_t bytes;
+
+	return !value || !xt_parse_trim(value, trimmed, sizeof(trimmed)) ||
+	       !xt_parse_size(trimmed, &bytes) || bytes >= LEAST_MEMORY_FOR_RING;
+}
+
 bool launch_prepare(const char *sources, const char *collector)
 {
 	char preload[PATH_MAX];
@@ -97,7 +110,7 @@ bool launch_prepare(const char *sources, const char *collector)
 	    !add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", true) ||
 	    setenv("XTC_TAIL_ENABLE", sources, true) != 0 ||
 	    setenv("XTC_TAIL_COLLECTOR", collector, true) != 0 ||
-	    setenv("XTC_TAIL_RING", RING, false) != 0)
+	    (has_memory_for_ring() && setenv("XTC_TAIL_RING", RING, false) != 0))
 		return !cli_error("cannot set the command's environment: %s", strerror(errno));
 	return true;
 }
