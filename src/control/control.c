@@ -175,7 +175,7 @@ int xtc_tail_metadata(const char *key, const char *value)
 		return xt_report(XT_STATUS_ONLY, XTC_E_INVAL, 0, "the metadata key \"", key,
 				 "\" is the recorder's own");
 	begin(&locked);
-	int code = refused(xt_facts_note(key, value), "the metadata entry");
+	int code = refused(xt_facts_program_note(key, value), "the metadata entry");
 	end(&locked);
 	return code;
 }

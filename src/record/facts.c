@@ -10,6 +10,8 @@
 #include "record/text.h"
 #include "xtc.h"
 
+#define MAX_PROGRAM_NOTES 64
+
 static struct note {
 	char key[XT_NAME_BYTES + 1];
 	char value[XT_NAME_BYTES + 1];
@@ -47,15 +49,23 @@ static void publish_modules(struct xt_arena *arena)
 	xt_release(arena->modules_used, modules_used);
 }
 
+/* Its place, else the first free one, else XT_MAX_NOTES. */
+static size_t find_note(const char *key)
+{
+	size_t i = 0;
+
+	while (i < XT_MAX_NOTES && *notes[i].key && strcmp(notes[i].key, key) != 0)
+		i++;
+	return i;
+}
+
 int xt_facts_note(const char *key, const char *value)
 {
 	struct xt_arena *arena = xt_process_arena_if_any();
-	size_t i = 0;
+	size_t i = find_note(key);
 
 	if (strlen(key) > XT_NAME_BYTES || strlen(value) > XT_NAME_BYTES)
 		return XTC_E_RANGE;
-	while (i < XT_MAX_NOTES && *notes[i].key && strcmp(notes[i].key, key) != 0)
-		i++;
 	if (i == XT_MAX_NOTES)
 		return XTC_E_RESOURCE;
 	xt_text_copy(notes[i].key, sizeof(notes[i].key), key);
@@ -63,6 +73,19 @@ int xt_facts_note(const char *key, const char *value)
 	if (arena)
 		publish_note(arena, i);
 	return XTC_OK;
+}
+
+int xt_facts_program_note(const char *key, const char *value)
+{
+	static unsigned added;
+	size_t i = find_note(key);
+	bool is_new = i == XT_MAX_NOTES || !*notes[i].key;
+
+	if (is_new && added == MAX_PROGRAM_NOTES)
+		return XTC_E_RESOURCE;
+	int code = xt_facts_note(key, value);
+	added += is_new && code == XTC_OK;
+	return code;
 }
 
 int xt_facts_app_name(unsigned kind, const char *name)

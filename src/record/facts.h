@@ -9,6 +9,8 @@
 #include "record/layout.h"
 
 int xt_facts_note(const char *key, const char *value);
+/* The same, from the program, whose keys must leave room for those that the recorder adds later. */
+int xt_facts_program_note(const char *key, const char *value);
 int xt_facts_app_name(unsigned kind, const char *name);
 
 #define XT_MODULE_PATH_BYTES 512

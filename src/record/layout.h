@@ -20,7 +20,7 @@
 
 #define XT_MAX_RINGS 4096
 #define XT_MAX_NAMES 32768
-#define XT_MAX_NOTES 64
+#define XT_MAX_NOTES 96
 #define XT_MAX_MODULES 512
 #define XT_APP_KINDS 256
 #define XT_NAME_BYTES 255
@@ -273,7 +273,7 @@ static_assert(sizeof(struct xt_ring) == 256, "stored layout");
 static_assert(sizeof(struct xt_chunk) == XT_CHUNK_BYTES, "stored layout");
 static_assert(offsetof(struct xt_arena, marks) == 128, "stored layout");
 static_assert(offsetof(struct xt_arena, free_entries) == 192, "stored layout");
-static_assert(sizeof(struct xt_arena) == 67392, "stored layout");
+static_assert(sizeof(struct xt_arena) == 67520, "stored layout");
 
 /* When `epoch` ended, or 0 if that is too long ago to know. */
 static inline uint64_t xt_epoch_off_ns(const struct xt_arena *arena, uint32_t epoch)
