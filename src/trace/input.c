@@ -18,6 +18,9 @@
 /* Traces inflate about fourfold. Far past that, find the size before paying for it in memory. */
 #define SUSPECT_BYTES (32U << 20)
 #define SUSPECT_RATIO 30
+#define TRUSTED_BYTES (256U << 20)
+/* A few megabytes would otherwise cost seconds to measure, or gigabytes if just under the limit. */
+#define BOMB_RATIO 100
 
 struct format {
 	const char *magic;
@@ -33,6 +36,7 @@ static const struct format formats[] = {
 	 "it has the TOKIOTRC format, which dial9 gave up in March 2026; only dial9's TRC format "
 	 "can be read"},
 	{"LCTX", 4, NULL, libxtc_convert_xtcl},
+	{"\x1f\x8b", 2, "not a trace: it is gzip inside gzip; take one layer off with gunzip"},
 	{"\177ELF", 4, "not a trace: it is a program or a core dump"},
 };
 
@@ -45,7 +49,8 @@ struct reading {
 	bool usable, at_end;
 	z_stream zlib;
 	bool zlib_ready, between_members;
-	uint64_t offset; /* in the file, of the end of `packed` */
+	uint64_t offset;   /* in the file, of the end of `packed` */
+	VEC(uint8_t) kept; /* what a pipe has given, so that it too can be read again */
 	uint8_t packed[CHUNK_BYTES];
 };
 
@@ -81,11 +86,38 @@ static size_t read_fully(struct reading *r, uint8_t *into, size_t wanted)
 	return done;
 }
 
+static bool too_large(struct reading *r)
+{
+	r->input->fault[0] = '\0';
+	return fault(r,
+		     "it %s more than the limit of %" PRIu64 " bytes, which --max-segment raises",
+		     r->input->inflated && r->kept.count <= r->max_bytes ? "inflates to" : "holds",
+		     r->max_bytes);
+}
+
+static size_t read_packed(struct reading *r, size_t wanted)
+{
+	if (!r->input->once)
+		return read_fully(r, r->packed, wanted);
+	if (r->kept.count > r->max_bytes)
+		return 0;
+	if (r->offset < r->kept.count) {
+		wanted = trace_min(wanted, r->kept.count - r->offset);
+		r->offset += wanted;
+	} else {
+		VEC_RESERVE(r->kept, r->kept.count + wanted);
+		wanted = read_fully(r, r->kept.items + r->kept.count, wanted);
+		r->kept.count += wanted;
+	}
+	memcpy(r->packed, r->kept.items + r->offset - wanted, wanted);
+	return wanted;
+}
+
 static bool refill(struct reading *r, size_t wanted)
 {
 	if (!r->zlib.avail_in) {
 		r->zlib.next_in = r->packed;
-		r->zlib.avail_in = (uInt)read_fully(r, r->packed, wanted);
+		r->zlib.avail_in = (uInt)read_packed(r, wanted);
 	}
 	return r->zlib.avail_in > 0;
 }
@@ -147,25 +179,26 @@ static void append(struct reading *r, size_t wanted)
 	input->bytes.count += (input->inflated ? take_inflated : take_plain)(r, into, wanted);
 }
 
-static bool too_large(struct reading *r)
-{
-	r->input->fault[0] = '\0';
-	return fault(r,
-		     "it %s more than the limit of %" PRIu64 " bytes, which --max-segment raises",
-		     r->input->inflated ? "inflates to" : "holds", r->max_bytes);
-}
-
 /* Inflates the rest without keeping it. If it fits the limit, starts again from the top. */
 static bool measure(struct reading *r)
 {
 	struct input *input = r->input;
 	uint64_t total = input->bytes.count;
 
-	while (!r->at_end && total <= r->max_bytes)
+	inflateValidate(&r->zlib, 0); /* checksums are a third of the work */
+	while (!r->at_end) {
 		total += take_inflated(r, input->bytes.items, 4 * CHUNK_BYTES);
-	if (total > r->max_bytes)
-		return too_large(r);
-	if (lseek(r->fd, 0, SEEK_SET) < 0)
+		if (total > r->max_bytes)
+			return too_large(r);
+		if (total > TRUSTED_BYTES && total / BOMB_RATIO > r->offset)
+			return fault(
+				r,
+				"it inflates more than %d-fold, past %u MiB, like a gzip bomb; "
+				"if it is a trace, gunzip it first",
+				BOMB_RATIO, TRUSTED_BYTES >> 20);
+	}
+	inflateValidate(&r->zlib, 1);
+	if (!input->once && lseek(r->fd, 0, SEEK_SET) < 0)
 		return fault(r, "cannot read it again: %s", strerror(errno));
 	r->offset = r->zlib.avail_in = 0;
 	r->at_end = false;
@@ -176,29 +209,40 @@ static bool measure(struct reading *r)
 	return true;
 }
 
+static bool is_suspect(const struct reading *r)
+{
+	size_t count = r->input->bytes.count;
+	double ratio = (double)count / (double)r->offset;
+
+	if (count < SUSPECT_BYTES)
+		return false;
+	/* At this rate a file would pass the limit. A pipe gives no such notice. */
+	return ratio > SUSPECT_RATIO || ratio * (double)r->file_bytes > (double)r->max_bytes ||
+	       (r->input->once && count >= TRUSTED_BYTES);
+}
+
 static bool read_rest(struct reading *r)
 {
 	struct input *input = r->input;
-	bool may_measure = input->inflated && !input->once;
+	bool may_measure = input->inflated;
 
 	if (!input->inflated && r->file_bytes > r->max_bytes)
 		return too_large(r);
 	if (!r->at_end)
 		VEC_RESERVE(input->bytes,
-			    (input->inflated ? trace_min(4 * r->file_bytes, 256U << 20)
+			    (input->inflated ? trace_min(4 * r->file_bytes, TRUSTED_BYTES)
 					     : r->file_bytes) +
 				    1);
 	while (!r->at_end && input->bytes.count <= r->max_bytes) {
 		size_t room = input->bytes.capacity - input->bytes.count;
 		append(r, room ? trace_min(room, 16 * CHUNK_BYTES) : CHUNK_BYTES);
-		if (may_measure && input->bytes.count > SUSPECT_BYTES &&
-		    input->bytes.count / SUSPECT_RATIO > r->offset) {
+		if (may_measure && !r->at_end && is_suspect(r)) {
 			may_measure = false;
 			if (!measure(r))
 				return false;
 		}
 	}
-	return input->bytes.count <= r->max_bytes || too_large(r);
+	return trace_max(input->bytes.count, r->kept.count) <= r->max_bytes || too_large(r);
 }
 
 static const struct format *recognise(struct reading *r)
@@ -305,6 +349,7 @@ bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_
 		input->fault[0] = '\0';
 		fault(&r, "out of memory after %zu bytes", input->bytes.count);
 	}
+	free(r.kept.items);
 	if (r.zlib_ready)
 		inflateEnd(&r.zlib);
 	if (r.fd >= 0)
