@@ -149,6 +149,13 @@ def test_what_began_while_recording_was_off_is_undecided(tmp_path):
     assert "cannot decide" in done.stdout
 
 
+def test_a_task_on_one_ring_too_many_is_undecided(tmp_path):
+    recording, _ = play("uring_scenarios", "too-many-rings", tmp_path)
+    result = strands(tmp_path)
+    assert recording.metadata()["xtc.overflow.urings"] == "1"
+    assert (len(result["strands"]), len(result["undecided"])) == (0, 1)
+
+
 def test_events_name_the_operation_and_its_owner(tmp_path):
     recording, _ = play("uring_scenarios", "cancel", tmp_path)
     task = recording.fields("TaskSpawnEvent")[0]["task_id"]

@@ -49,6 +49,7 @@ executable(
   override_options: ['b_asneeded=false'],
 )
 executable('memory_scenarios', 'memory_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
+executable('limit_scenarios', 'limit_scenarios.c', dependencies: [scenario_dep, xtc_tail_dep])
 if add_languages('cpp', native: false, required: false)
   executable('throws', 'throws.cpp', cpp_args: '-fomit-frame-pointer')
 endif

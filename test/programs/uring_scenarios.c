@@ -337,6 +337,18 @@ static void resized(void)
 	wait_quietly();
 }
 
+/* The task's ring is one more than can be followed. */
+static void too_many_rings(void)
+{
+	static struct io_uring others[256];
+
+	URING(queue_exit)(&ring);
+	for (size_t i = 0; i < sizeof(others) / sizeof(*others); i++)
+		REQUIRE(URING(queue_init)(1, &others[i], 0) == 0);
+	REQUIRE(URING(queue_init)(4, &ring, 0) == 0);
+	wait_quietly();
+}
+
 static const struct scenario {
 	const char *name;
 	void (*run)(void);
@@ -357,6 +369,7 @@ static const struct scenario {
 	{"wide-entries", cycles, IORING_SETUP_SQE128 | IORING_SETUP_CQE32},
 	{"split-threads", split_threads, IORING_SETUP_CQSIZE},
 	{"toggled", toggled},
+	{"too-many-rings", too_many_rings},
 	{"left-unreaped", left_unreaped},
 	{"far-slot-unheeded", far_slot_unheeded, IORING_SETUP_CQSIZE},
 	{"closed-unheeded", closed_unheeded},
