@@ -170,6 +170,15 @@ def test_a_slice_of_too_many_kinds_of_event(tmp_path):
     assert "more than 65,536 kinds of event" in said and not (tmp_path / "out").exists()
 
 
+def test_a_report_of_too_many_workers(tmp_path):
+    trace = one_poll()
+    for i in range(20000):
+        trace.poll(3 + i / 100, 3.005 + i / 100, i + 2, worker=256 + i)
+    said = xtc_tail("report", trace.save(tmp_path / "t"), "-o", tmp_path / "out", status=2,
+                    **capped(512 * MIB)).stderr
+    assert "this process has too many threads or tracks for a report" in said
+
+
 @pytest.mark.parametrize("command", ["rank --window", "report -o out --notes"])
 def test_a_text_file_that_never_ends(command, tmp_path):
     said = xtc_tail(*command.split(), "/dev/zero", one_poll().save(tmp_path / "t"), cwd=tmp_path,

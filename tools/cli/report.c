@@ -84,8 +84,15 @@ static bool write_page(const struct report_command *command, const char *page,
 	struct buffer data;
 
 	if (!make(&command->report, &data)) {
-		cli_error("these %zu processes do not fit in one report; choose with --process",
-			  trace_inputs(command->reading.trace)->processes.count);
+		size_t processes = trace_inputs(command->reading.trace)->processes.count;
+
+		if (processes > 1)
+			cli_error("these %zu processes do not fit in one report; choose with "
+				  "--process",
+				  processes);
+		else
+			cli_error("this process has too many threads or tracks for a report; "
+				  "'xtc-tail serve' can show it");
 		return false;
 	}
 	bool opened = output_open(&output, path_in(command, page), false, &command->reading);
