@@ -30,6 +30,12 @@ def test_mandoc_finds_nothing_wrong(pages):
     assert len(own) > 100 and run("mandoc", "-T", "lint", *own).stdout == ""
 
 
+def test_the_pages_of_the_library_fit_80_columns(pages):
+    own = [path for path in pages.glob("man3/*") if not path.read_text().startswith(".so ")]
+    lines = re.sub(r".\x08", "", run("mandoc", "-T", "ascii", *own).stdout).splitlines()
+    assert len(lines) > 1000 and [line for line in lines if len(line) > 80] == []
+
+
 def test_every_page_that_one_refers_to_exists(installed, pages):
     installed.require("xtc_proc.h")
     text = "".join(path.read_text() for path in pages.glob("man?/*")).replace(r"\-", "-")

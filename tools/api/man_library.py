@@ -6,7 +6,7 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from headers import Block, Declaration, Header
+from headers import COMMENT, Block, Declaration, Header, prose
 from roff import Manual, Page, bold, italic, marked, sentences
 
 CALLS = ("function", "inline", "macro", "variable")
@@ -100,10 +100,13 @@ def types_used(entry: Entry, headers: list[Header]) -> list[Block]:
 
 
 def narrowed(line: str) -> list[str]:
-    """A comment that would run off the page goes above its line."""
+    """A comment that would run off the page goes above its line, and parameters go below."""
     parts = re.fullmatch(r"( *)(.*?) */\* (.*) \*/", line)
-    if len(line) <= WIDTH or not parts:
+    if len(line) <= WIDTH:
         return [line]
+    if not parts:
+        return textwrap.wrap(re.sub(r"(?<=[^ ,]) ", "\0", line), WIDTH, subsequent_indent=" " * 8,
+                             break_long_words=False)
     indent, code, comment = parts.groups()
     return textwrap.wrap(comment + "\0*/", WIDTH, initial_indent=indent + "/* ",
                          subsequent_indent=indent + " * ") + [indent + code] * bool(code)
@@ -114,7 +117,9 @@ def definitions(page: Page, block: Block) -> None:
     page.subheading(", ".join(each.name for each in declared) if declared[0].kind == "type"
                     or len(declared) == 1 else f"{declared[0].name} and others")
     page.prose(block.comment)
-    lines = "\n".join(each.text for each in declared).expandtabs(4).splitlines()
+    text = re.sub(COMMENT, lambda comment: f"/* {' '.join(prose(comment[0]).split())} */",
+                  "\n".join(each.text for each in declared))
+    lines = re.sub(r"(\(.*,)\n\s+", r"\1 ", text).expandtabs(4).splitlines()
     page.code("\n".join(part for line in lines for part in narrowed(line)).replace("\0", " "))
 
 
