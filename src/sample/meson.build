@@ -5,6 +5,7 @@ sample_sources = files(
   'module.c',
   'modules.c',
   'perf.c',
+  'places.c',
   'registers.c',
   'rules.c',
   'sampler.c',

@@ -12,7 +12,6 @@
 
 #define MOST_NOTE_BYTES 1024
 #define MOST_IMAGE_BYTES (256 << 20)
-#define NO_ROOM UINT16_MAX /* in place of a function's name */
 
 #define FOR_SEGMENTS(at, module, type)                                                             \
 	for (const Elf64_Phdr *at = (module)->segments; /* NOLINT(bugprone-macro-parentheses) */   \
@@ -182,38 +181,11 @@ void module_open(struct module *module)
 
 void module_free(struct module *module)
 {
+	places_forget(module);
 	if (module->cfi)
 		dwarf_cfi_end(module->cfi);
 	elf_end(module->elf);
 	free(module->functions.items);
 	free(module->image);
 	free(module);
-}
-
-uint16_t module_name(struct module *module, uint64_t address)
-{
-	struct function *function =
-		functions_find(&module->functions, address - module->facts.bias);
-
-	if (function && !function->user && !(function->user = self_name_function(function->name)))
-		function->user = NO_ROOM;
-	return function && function->user != NO_ROOM ? function->user : 0;
-}
-
-uint64_t module_function_start(const struct module *module, uint64_t address)
-{
-	int64_t wanted = (int64_t)(address - module->frame_index_base);
-	size_t low = 0, high = module->frame_count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (module->frame_index[2 * middle] <= wanted)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low ? module->frame_index_base +
-			       (uint64_t)(int64_t)module->frame_index[2 * (low - 1)]
-		   : 0;
 }

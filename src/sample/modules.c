@@ -31,6 +31,7 @@ struct mapping {
 void modules_reset(void)
 {
 	modules = (struct modules){.batch = 1};
+	places_reset();
 }
 
 void modules_begin_batch(void)

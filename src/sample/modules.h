@@ -53,10 +53,18 @@ bool module_is_mapped(const struct module *module);
 void module_open(struct module *module);
 void module_free(struct module *module);
 
+/* places.c */
+
+void places_reset(void);
+void places_forget(const struct module *module);
+
 /* The function's name in the arena, or 0. */
 uint16_t module_name(struct module *module, uint64_t address);
 
 /* The start of the last function, with unwind information, at or before the address; or 0. */
 uint64_t module_function_start(const struct module *module, uint64_t address);
+
+/* The address's unwind rules, or NULL. They last until the next call of any of these. */
+Dwarf_Frame *module_rules(const struct module *module, uint64_t address);
 
 #endif

@@ -1,6 +1,5 @@
 /* One step of a walk, by the rules that libdw finds in .eh_frame. Any of them may lead nowhere. */
 #include <dwarf.h>
-#include <stdlib.h>
 
 #include "sample/walk.h"
 
@@ -179,17 +178,19 @@ static enum step follow(struct walk *walk, Dwarf_Frame *frame)
 	return STEP_TAKEN;
 }
 
+static enum step follow_at(struct walk *walk, const struct module *module, uint64_t address)
+{
+	Dwarf_Frame *frame = module ? module_rules(module, address) : NULL;
+
+	return frame ? follow(walk, frame) : STEP_NO_RULES;
+}
+
 enum step walk_by_rules(struct walk *walk, struct module *module, uint64_t address)
 {
-	Dwarf_Frame *frame = NULL;
+	enum step step = follow_at(walk, module, address);
 
-	if (!module || !module->cfi ||
-	    dwarf_cfi_addrframe(module->cfi, address - module->facts.bias, &frame) != 0)
-		return STEP_NO_RULES;
-
-	enum step step = follow(walk, frame);
-	if (step == STEP_NEEDS_FP)
-		step = walk_recover_fp(walk, module, address) ? follow(walk, frame) : STEP_FAILED;
-	free(frame);
-	return step;
+	if (step != STEP_NEEDS_FP)
+		return step;
+	return walk_recover_fp(walk, module, address) ? follow_at(walk, module, address)
+						      : STEP_FAILED;
 }
