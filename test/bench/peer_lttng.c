@@ -26,6 +26,6 @@ static bool start(void)
 	return lttng_ust_tracepoint_enabled(bench, event);
 }
 
-const struct peer bench_peers[] = {{"LTTng-UST", {8, 8}, emit, start}, {0}};
+const struct peer bench_peers[] = {{"LTTng-UST", {8, 8}, 4000, emit, start}, {0}};
 
 #endif

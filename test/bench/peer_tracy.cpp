@@ -127,7 +127,7 @@ static void drain()
 }
 
 extern "C" const peer bench_peers[] = {
-	{"Tracy, from C", {1.3, 1.3}, emit_from_c, start, drain},
-	{"Tracy, inline in C++", {1.3, 1.3}, emit_inline, nullptr, nullptr},
+	{"Tracy, from C", {1.3, 1.3}, 16000, emit_from_c, start, drain},
+	{"Tracy, inline in C++", {1.3, 1.3}, 40000, emit_inline, nullptr, nullptr},
 	{},
 };

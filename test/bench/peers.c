@@ -17,8 +17,8 @@
 #define OPERATIONS 40000
 #define TASKS 1000
 #define FLOOR_TARGET 1.15
-#define OURS 1       /* the cases are the floor, then two of ours, */
-#define FIRST_PEER 3 /* then these */
+#define OURS 2       /* the cases are the floor and its control, then two of ours, */
+#define FIRST_PEER 4 /* then these */
 #define MOST_PEERS 4
 
 static _Thread_local xtc_tail_task_t tasks[TASKS];
@@ -55,7 +55,7 @@ static void emit_under_mutex(size_t events)
 	}
 }
 
-static const struct peer mutex_ring = {"a mutex ring", {0, 20}, emit_under_mutex};
+static const struct peer mutex_ring = {"a mutex ring", {0, 20}, 8000, emit_under_mutex};
 static const struct peer *peers[MOST_PEERS] = {&mutex_ring};
 static size_t peer_count = 1;
 
@@ -88,11 +88,12 @@ static void *measure(void *user)
 	struct run *run = user;
 
 	*run = (struct run){{{"the floor", floor_case, 0, settle},
+			     {PADDED_FLOOR, padded_floor_case, 0, settle},
 			     {"xtc_tail_app", app_case, FLOOR_TARGET, settle},
 			     {"a task's run or yield", poll_case, FLOOR_TARGET, settle}}};
 	for (size_t i = 0; i < peer_count; i++)
-		run->cases[FIRST_PEER + i] =
-			(struct bench_case){peers[i]->name, peers[i]->emit, 0, settle};
+		run->cases[FIRST_PEER + i] = (struct bench_case){peers[i]->name, peers[i]->emit, 0,
+								 settle, peers[i]->turn};
 	bench_pin((int)(run - runs));
 	if (!(floor_ring = calloc(FLOOR_SLOTS, sizeof(*floor_ring))))
 		abort();
@@ -164,10 +165,14 @@ static void load(const char *path)
 	}
 }
 
+/* Of one case, on one thread and then two. */
+static uint64_t events_of(size_t turn)
+{
+	return (1 + 2) * ((size_t)BENCH_WARM_ROUNDS * OPERATIONS + BENCH_ROUNDS * turn);
+}
+
 int main(int argc, char **argv)
 {
-	const uint64_t each = (uint64_t)(1 + 2) * (BENCH_WARM_ROUNDS + BENCH_ROUNDS) * OPERATIONS;
-
 	/* A peer's threads inherit this, and so do not preempt a turn when they wake. */
 	sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 	for (int i = 1; i < argc; i++)
@@ -177,7 +182,8 @@ int main(int argc, char **argv)
 
 	bool held = on_threads(1, "An event, on one thread");
 	held &= on_threads(2, "On each of two threads at once");
-	if (shared_ring.head != each || xtc_tail_count() + xtc_tail_dropped() < 2 * each)
+	if (shared_ring.head != events_of(mutex_ring.turn) ||
+	    xtc_tail_count() + xtc_tail_dropped() < 2 * events_of(OPERATIONS))
 		errx(EXIT_FAILURE, "events are missing from our rings or the mutex ring");
 	return held ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -32,7 +32,8 @@ void bench_measure(struct bench_case *cases, size_t count, size_t operations)
 		time_case(&cases[i], BENCH_WARM_ROUNDS * operations);
 	for (int round = 0; round < BENCH_ROUNDS; round++)
 		for (size_t i = 0; i < count; i++)
-			cases[i].ns[round] = time_case(&cases[i], operations);
+			cases[i].ns[round] = time_case(
+				&cases[i], cases[i].operations ? cases[i].operations : operations);
 }
 
 static int ascending(const void *left, const void *right)

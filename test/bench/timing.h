@@ -13,6 +13,7 @@ struct bench_case {
 	void (*run)(size_t operations);
 	double target; /* the most that it may cost, as a multiple of the first case; 0 for none */
 	void (*settle)(void); /* if set, follows each run and is not timed */
+	size_t operations;    /* if set, in each round, in place of the common number */
 	double ns[BENCH_ROUNDS];
 };
 
