@@ -9,6 +9,7 @@
 #include "xtc_tail.h"
 
 #define ROUNDS_A_THREAD (UINT64_C(1) << 40)
+#define PREFETCH_BYTES 256
 
 _Thread_local struct xt_loop xt_loop;
 
@@ -217,6 +218,7 @@ XT_INLINE bool switch_quickly(struct xt_writer *w, struct xt_loop *loop, int fd,
 		return false;
 
 	struct xt_draft draft = xt_draft_begin(w);
+	__builtin_prefetch((const char *)draft.next + PREFETCH_BYTES, 1);
 	xt_entry_stop(from, end_of(loop), detail_of(loop), now);
 	xt_draft_add(&draft, XT_REC_END, end_of(loop), 0, now, 1, detail_of(loop), 0);
 	if (!(ready & XT_SERVED))

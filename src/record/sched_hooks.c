@@ -54,7 +54,7 @@ void(xtc_tail_worker_park)(void)
 	struct xt_writer *w = &xt_self;
 	uint64_t now;
 
-	if (begin_quickly(w, XT_TRANSITION_WORDS, &now)) {
+	if (!xt_idle_is_deferring(w) && begin_quickly(w, XT_TRANSITION_WORDS, &now)) {
 		bool done = xt_idle_try_park(w, now);
 
 		xt_leave(w);

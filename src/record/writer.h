@@ -13,8 +13,6 @@
 #include "record/records.h"
 #include "xtc_tail_hooks.h"
 
-#define XT_PREFETCH_BYTES 256
-
 struct xt_writer {
 	uint64_t state; /* the xt_process.state that all of this agrees with */
 	struct xt_chunk *chunk;
@@ -163,8 +161,6 @@ XT_INLINE void xt_draft_add(struct xt_draft *draft, enum xt_kind kind, unsigned 
 
 XT_INLINE void xt_draft_commit(struct xt_writer *w, const struct xt_draft *draft)
 {
-	/* A ring is larger than the nearer caches. */
-	__builtin_prefetch((const char *)draft->next + XT_PREFETCH_BYTES, 1);
 	w->fill = draft->fill;
 	/* Release: copy_chunk() acquires `fill`, so it sees whole records below it. */
 	xt_release(draft->chunk->fill, draft->fill);
