@@ -184,11 +184,22 @@ static __always_inline struct away *away_of(const struct task_struct *task)
 	return bpf_map_lookup_elem(&absences, &id);
 }
 
-static __always_inline void depart(void *context, struct task_struct *task, int preempted)
+/* Whether the recorder started the thread. One of the process's threads must be current. */
+static __always_inline int is_recorders(struct task_struct *task)
+{
+	__u8 ours = 0;
+
+	if (task->tgid == process)
+		bpf_probe_read_user(&ours, sizeof(ours),
+				    (void *)(THREAD_POINTER(task) + ours_offset));
+	return ours;
+}
+
+static __always_inline void depart(void *context, struct task_struct *task,
+				   struct task_struct *next, int preempted)
 {
 	__u64 thread_pointer = THREAD_POINTER(task), ring = 0;
 	__u32 state = LANE_NONE;
-	__u8 ours = 0;
 	int id = task->pid;
 
 	if (task->__state & TASK_DEAD) {
@@ -200,9 +211,7 @@ static __always_inline void depart(void *context, struct task_struct *task, int 
 		bpf_probe_read_user(&ring, sizeof(ring), (void *)(thread_pointer + ring_offset));
 	if (ring)
 		bpf_probe_read_user(&state, sizeof(state), (void *)(ring + state_offset));
-	if (state == LANE_NONE)
-		bpf_probe_read_user(&ours, sizeof(ours), (void *)(thread_pointer + ours_offset));
-	if (state == LANE_PARKED || ours)
+	if (state == LANE_PARKED || (state == LANE_NONE && is_recorders(task)))
 		return;
 
 	struct away *away = away_of(task);
@@ -221,6 +230,10 @@ static __always_inline void depart(void *context, struct task_struct *task, int 
 	away->record.woken_ns = 0;
 	/* Nothing says whether a thread that is no worker is idle, so it gets a tenth as much. */
 	away->least_ns = state == LANE_NONE ? 10 * MS : 200 * US;
+	/* Where the helper shares a CPU with a worker, each tick would make a stack for the next.
+	 */
+	if (head->flags && is_recorders(next))
+		return;
 	if (can_afford(head->flags ? &away->preemptions_paid_ns : &away->blocks_paid_ns,
 		       head->since_ns, state == LANE_NONE ? 50 * MS : 5 * MS)) {
 		away->least_ns = 0;
@@ -248,7 +261,7 @@ int on_switch(__u64 *context)
 	struct task_struct *previous = (void *)context[1], *next = (void *)context[2];
 
 	if (previous->tgid == process)
-		depart(context, previous, (__u8)context[0]);
+		depart(context, previous, next, (__u8)context[0]);
 	if (next->tgid == process)
 		come_back(next);
 	return 0;
