@@ -55,7 +55,7 @@ xtc_tail_dep = declare_dependency(include_directories: public_inc, link_with: xt
 xtc_tail_static_dep = declare_dependency(
   include_directories: public_inc,
   link_with: xtc_tail_static,
-  dependencies: threads_dep,
+  dependencies: [threads_dep, dependency('dl')],
 )
 meson.override_dependency('xtc-tail', xtc_tail_dep, static: false)
 meson.override_dependency('xtc-tail', xtc_tail_static_dep, static: true)
@@ -72,7 +72,8 @@ pkgconfig.generate(
   name: 'xtc-tail',
   description: 'A flight recorder for event loops, fiber schedulers and thread pools',
   libraries: ['-L${libdir}', '-lxtc_tail'],
-  libraries_private: '-pthread',
+  # Before 2.34, glibc kept both apart.
+  libraries_private: ['-pthread', '-ldl'],
   subdirs: 'xtc-tail',
 )
 
