@@ -125,8 +125,11 @@ int self_open_file(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(name, sizeof(path) - strlen(path), format, arguments);
 	va_end(arguments);
-	return self.proc_fd < 0 ? open(path, O_RDONLY | O_CLOEXEC)
-				: openat(self.proc_fd, name, O_RDONLY | O_CLOEXEC);
+
+	/* qemu-user gives the program's maps for the whole path alone, and otherwise its own. */
+	bool by_path = self.proc_fd < 0 || strcmp(name, "maps") == 0;
+	int fd = by_path ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+	return fd >= 0 || self.proc_fd < 0 ? fd : openat(self.proc_fd, name, O_RDONLY | O_CLOEXEC);
 }
 
 bool self_stat_file(const char *name, struct stat *status)
