@@ -12,7 +12,13 @@ test_env = environment({
 })
 
 subdir('unit')
-if with_tools
+# The recorder's tests, under the cross file's emulator. XTC_TEST_COMMAND must name a native command.
+emulator = meson.get_external_property('emulator', [])
+if emulator.length() > 0
+  test_env.set('XTC_TEST_EMULATOR', ' '.join(emulator))
+  subdir('programs')
+  subdir('emulated')
+elif with_tools
   subdir('programs')
   subdir('e2e')
   subdir('bench')

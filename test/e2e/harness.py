@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,19 +13,47 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("XTC_TEST_BUILD", SOURCE / "build"))
 SHARED = Path(os.environ.get("XTC_TEST_SHARED", SOURCE.parent / "shared"))
 XTC_TAIL = Path(os.environ.get("XTC_TEST_COMMAND", BUILD / "tools" / "cli" / "xtc-tail"))
+# In a cross build this runs the test programs, and XTC_TEST_COMMAND names a native command.
+EMULATOR = shlex.split(os.environ.get("XTC_TEST_EMULATOR", ""))
+
+
+def is_foreign(path):
+    """Whether it is a program for another machine than this one."""
+    def machine(program):
+        with open(program, "rb") as file:
+            header = file.read(20)
+        return header[18:] if header.startswith(b"\x7fELF") else None
+
+    return os.path.isfile(path) and machine(path) not in (None, machine(sys.executable))
+
+
+def command(*argv):
+    """As strings, with the emulator before each program that needs it."""
+    words = [str(arg) for arg in argv]
+    if not EMULATOR or words[0] == "readelf":
+        return words
+    if words[0].endswith("xtc-tail"):
+        if words[1] in ("record", "doctor"):
+            pytest.skip(f"a native `{words[1]}` cannot load an emulated program's libraries")
+        return words
+    if any(word.endswith("/sandbox") for word in words):
+        pytest.skip("the emulator refuses seccomp filters")
+    return [each for word in words for each in EMULATOR * is_foreign(word) + [word]]
 
 
 def clean_env(**extra):
     """The environment without the developer's own recorder, AWS and proxy settings."""
     env = {key: value for key, value in os.environ.items()
            if not key.startswith(("XTC_TAIL_", "AWS_")) and not key.lower().endswith("_proxy")}
+    if EMULATOR and "LD_PRELOAD" in extra:
+        extra["QEMU_SET_ENV"] = f"LD_PRELOAD={extra.pop('LD_PRELOAD')}"
     return env | {key: str(value) for key, value in extra.items()}
 
 
 def run(*argv, status=0, env=None, timeout=120, **options):
     """Run a command to its end and check its exit status, unless `status` is None."""
     done = subprocess.run(
-        [str(arg) for arg in argv], env=clean_env(**(env or {})), timeout=timeout,
+        command(*argv), env=clean_env(**(env or {})), timeout=timeout,
         capture_output=True, text=True, errors="backslashreplace", **options)
     assert status is None or done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
     return done

@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 
 import pytest
-from harness import BUILD, run, shared, xtc_tail, xtc_tail_json
+from harness import BUILD, EMULATOR, run, shared, xtc_tail, xtc_tail_json
 
 PROGRAMS = BUILD / "test" / "programs"
 NOBODY = 65534
@@ -63,6 +63,8 @@ def play(program, scenario, where, wrapper=(), **options):
 
 def unprivileged():
     """Options for run() that drop root, if we have it."""
+    if EMULATOR:
+        return {}  # its libraries are in the checkout, where another user may not be able to go
     return {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
 
 

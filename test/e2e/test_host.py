@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from harness import clean_env, run
+from harness import clean_env, command, run
 from scenarios import PROGRAMS, Recording, copy_for_anyone, needs_root, play, unprivileged
 
 ALL_OF_THEM = list(range(30000))
@@ -152,7 +152,7 @@ def test_spills_work_in_an_empty_root(tmp_path):
 
 
 def test_a_dump_survives_a_broken_pipe_and_fills_a_full_one(tmp_path):
-    done = subprocess.run([PROGRAMS / "host_scenarios", "dump_to_pipes"], env=clean_env(),
+    done = subprocess.run(command(PROGRAMS / "host_scenarios", "dump_to_pipes"), env=clean_env(),
                           stdout=subprocess.PIPE, check=True)
     (tmp_path / "dump").write_bytes(done.stdout)
     assert Recording(tmp_path / "dump").details() == ALL_OF_THEM

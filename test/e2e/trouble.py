@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import BUILD, clean_env, run, xtc_tail_json
+from harness import BUILD, clean_env, command, run, xtc_tail_json
 from scenarios import PROGRAMS, Recording
 
 TROUBLE = PROGRAMS / "trouble_scenarios"
@@ -31,7 +31,7 @@ def suffer(scenario, where, status=0, **extra):
 @contextlib.contextmanager
 def running(scenario, where, program=TROUBLE, options=None, **extra):
     """Yields the process once it has said that it is ready, and kills it afterwards."""
-    with subprocess.Popen([program, scenario, where / "trace"], cwd=where, text=True,
+    with subprocess.Popen(command(program, scenario, where / "trace"), cwd=where, text=True,
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, **(options or {}),
                           env=clean_env(**settings(where, **extra))) as process:
         try:

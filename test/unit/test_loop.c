@@ -6,6 +6,7 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -371,8 +372,10 @@ START_TEST(operations_and_rings_give_their_memory_back)
 
 void unit_add_tests(TCase *tests)
 {
-	if (xtc_loop_init(&loop) == XTC_E_NOSYS)
+	if (xtc_loop_init(&loop) == XTC_E_NOSYS) {
+		printf("SKIPPED test_loop: %s\n", xtc_loop_error());
 		exit(77);
+	}
 	xtc_loop_fini(loop);
 	tcase_add_checked_fixture(tests, set_up, tear_down);
 	tcase_add_test(tests, every_sleeper_wakes_and_none_early);
