@@ -7,7 +7,7 @@ endforeach
 if get_option('b_sanitize') != 'none'
   subdir_done()
 endif
-foreach name : ['abi', 'completion', 'deb', 'man']
+foreach name : ['abi', 'completion', 'deb', 'dist', 'headers', 'man', 'subproject', 'wraps']
   test(
     name,
     pytest,
