@@ -16,6 +16,9 @@ static struct interval held_up(const struct past_lane *lane, struct interval par
 {
 	struct interval just_before = {trace_elapsed(LONG_NS, parked.end_ns), parked.end_ns};
 
+	/* The search may pass thousands of polls, and a busy task parks as often. */
+	if (interval_ns(parked) <= LONG_NS)
+		return (struct interval){0};
 	HISTORY_FOR(poll, lane->polls, just_before)
 	if (poll->at.end_ns <= parked.end_ns && interval_overlap_ns(poll->at, parked) > LONG_NS)
 		return interval_clip(poll->at, parked);
@@ -76,6 +79,25 @@ static enum trace_poll_ending left_waiting(struct life *life, const struct histo
 	return ending;
 }
 
+/* Parkings on the same thing, which the same kind of waker ended. */
+struct parking_kind {
+	struct split split; /* of them all */
+	struct parking longest;
+};
+
+static void add_parking(struct life *life, const struct parking *parking)
+{
+	const uintptr_t parts[] = {parking->on, (uintptr_t)parking->operation,
+				   parking->after ? (uintptr_t)parking->after->waker_location : 0};
+	struct parking_kind *kind =
+		MAP_GET(&life->parkings, hash_bytes(0, parts, sizeof(parts)), struct parking_kind);
+
+	split_add(&life->split, &parking->split);
+	split_add(&kind->split, &parking->split);
+	if (interval_ns(parking->at) > interval_ns(kind->longest.at))
+		kind->longest = *parking;
+}
+
 /* The time between two polls of a task, either of which may be missing. */
 static void add_between(struct life *life, const struct history *history, uint64_t task,
 			struct interval at, struct piece before, struct piece after)
@@ -110,8 +132,7 @@ static void add_between(struct life *life, const struct history *history, uint64
 	life->split.ns[SPLIT_UNKNOWN] += interval_ns(doubt);
 	if (interval_ns(doubt))
 		*VEC_PUSH(life->doubts) = (struct piece){after.lane, after.poll, doubt};
-	split_add(&life->split, &parking.split);
-	*VEC_PUSH(life->parkings) = parking;
+	add_parking(life, &parking);
 }
 
 static int earliest_first(const void *left, const void *right)
@@ -207,38 +228,26 @@ const struct piece *piece_longest(const struct piece *pieces, size_t count)
 	return longest;
 }
 
-static uint64_t parking_kind(const struct parking *parking)
+/* The kind that took the most time; among equals, the one with the longest and then the first. */
+static const struct parking_kind *leading_kind(const struct life *life)
 {
-	const uintptr_t parts[] = {parking->on, (uintptr_t)parking->operation,
-				   parking->after ? (uintptr_t)parking->after->waker_location : 0};
+	const struct parking_kind *best = map_next(&life->parkings, NULL);
 
-	return hash_bytes(0, parts, sizeof(parts));
-}
-
-/* The longest of the kind that took the most time. */
-static const struct parking *leading_parking(const struct life *life, struct split *kind_split)
-{
-	const struct parking *best = life->parkings.items;
-	struct map kinds = {0};
-
-	VEC_FOR (parking, life->parkings)
-		split_add(MAP_GET(&kinds, parking_kind(parking), struct split), &parking->split);
-	VEC_FOR (parking, life->parkings) {
-		const struct split *split = MAP_GET(&kinds, parking_kind(parking), struct split);
-		int order = ORDER(split_total(split), split_total(kind_split));
-		if (order > 0 || (!order && interval_ns(parking->at) > interval_ns(best->at))) {
-			best = parking;
-			*kind_split = *split;
-		}
+	MAP_FOR (const struct parking_kind, kind, &life->parkings) {
+		int order = ORDER(split_total(&kind->split), split_total(&best->split));
+		if (!order)
+			order = ORDER(interval_ns(kind->longest.at), interval_ns(best->longest.at));
+		if (order > 0 || (!order && kind->longest.at.start_ns < best->longest.at.start_ns))
+			best = kind;
 	}
-	map_free(&kinds);
 	return best;
 }
 
 static struct verdict verdict_of_parking(const struct life *life, struct interval *worst)
 {
-	struct verdict verdict = {.cause = CAUSE_OUTSIDE_WAIT, .basis = BASIS_OBSERVED};
-	const struct parking *parking = leading_parking(life, &verdict.split);
+	const struct parking_kind *kind = leading_kind(life);
+	struct verdict verdict = {CAUSE_OUTSIDE_WAIT, BASIS_OBSERVED, kind->split};
+	const struct parking *parking = &kind->longest;
 	const struct past_poll *after = parking->after;
 
 	*worst = parking->at;
@@ -303,5 +312,5 @@ void life_free(struct life *life)
 	free(life->polls.items);
 	free(life->waits.items);
 	free(life->doubts.items);
-	free(life->parkings.items);
+	map_free(&life->parkings);
 }

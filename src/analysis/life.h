@@ -19,7 +19,7 @@ struct life {
 	VEC(struct piece) polls, waits;
 	VEC(struct piece)
 	doubts; /* unknown time, in which it may have been ready while its worker was held */
-	VEC(struct parking) parkings;
+	struct map parkings; /* summed by kind */
 };
 
 void life_add_poll(struct life *life, const struct history *history, struct piece piece);

@@ -164,6 +164,16 @@ def test_a_task_that_waits_for_another_names_it(ask):
     assert got["verdict"]["woken_by"] == {"task": 2, "location": "p.c:1 (producer)"}
 
 
+def test_many_short_waits_of_one_kind_outweigh_a_longer_one(ask):
+    trace, ms = Trace().busy(0, 0.5, 1, 0.5), 0
+    for wait_ms, waker in ((30, 2), (20, 3), (25, 4), (15, 5)):
+        ms += wait_ms
+        trace.busy(ms - 0.5, ms, waker, 0.5, loc="once.c:1" if waker == 2 else "often.c:1")
+        trace.wake_by(ms - 0.2, 1, waker).busy(ms + 0.1, ms + 0.5, 1, 0.4)
+    verdict = ask(trace, "explain", "--task", 1)["verdict"]
+    assert verdict["woken_by"] == {"task": 4, "location": "often.c:1"}
+
+
 def test_time_without_a_wake_is_unknown_and_after_a_yield_is_queued(ask):
     trace = Trace().active(0, 32, 32).start(0, 1).end(1, xtc_end=YIELDED).poll(10, 11, 1)
     got = ask(trace.poll(30, 31, 1), "explain", "--task", 1)
