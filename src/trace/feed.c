@@ -2,15 +2,15 @@
  * A ring of batches of events in time order. One thread at a time fills it: a job of the crew's, or
  * the reading thread when that job is not running. Only the reading thread empties it.
  */
-#include <sched.h>
 #include <stdatomic.h>
+#include <time.h>
 
 #include "reader.h"
 
 #define BATCHES 16
 /* With fewer ready, the reading thread is about to wait, so it may as well do the decoding. */
 #define AMPLE_BATCHES 3
-#define MOST_YIELDS 100 /* several times as long as a batch takes */
+#define SPIN_NS 60000 /* several times as long as a batch takes */
 
 struct feed {
 	struct crew *crew;
@@ -102,15 +102,23 @@ void feed_end(struct feed *feed)
 	atomic_store_explicit(&feed->recalled, false, memory_order_relaxed);
 }
 
+static uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 static void await_batch(struct feed *feed)
 {
-	for (int i = 0; i < MOST_YIELDS; i++) {
+	if (batches_ready(feed))
+		return;
+	/* On a busy machine, sched_yield() would give away a whole time slice for each batch. */
+	for (uint64_t until_ns = now_ns() + SPIN_NS;
+	     atomic_load_explicit(&feed->filling, memory_order_relaxed) && now_ns() < until_ns;)
 		if (batches_ready(feed))
 			return;
-		if (!atomic_load_explicit(&feed->filling, memory_order_relaxed))
-			break;
-		sched_yield();
-	}
 	feed_end(feed);
 	if (!batches_ready(feed))
 		fill_batch(feed, false);
