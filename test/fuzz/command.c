@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "fuzz.h"
+#include "trace/map.h"
 
 #define MAX_WORDS 16
 
@@ -15,6 +16,7 @@ _Noreturn void command_exit(int status);
 
 static jmp_buf ending;
 static int exit_status;
+static uint64_t output_hash; /* of the last command's status and both its streams */
 
 void command_exit(int status)
 {
@@ -95,6 +97,8 @@ int fuzz_command(const char *words)
 	REQUIRE(!strstr(err.text, "out of memory"));
 	REQUIRE(!has_control(&out) && !has_control(&err));
 	REQUIRE(!strstr(words, "--json") || is_json(&out));
+	output_hash = hash_bytes((uint64_t)exit_status, out.text, out.bytes);
+	output_hash = hash_bytes(output_hash, err.text, err.bytes);
 	free(out.text);
 	free(err.text);
 	return exit_status;
@@ -143,7 +147,8 @@ static const char *const readers[] = {
 
 #define READERS (sizeof(readers) / sizeof(*readers))
 
-static void read_with(const char *reader, const char *path, unsigned number)
+/* Returns a hash of what it printed. */
+static uint64_t read_with(const char *reader, const char *path, unsigned number, int threads)
 {
 	char words[256], *at = words;
 
@@ -151,16 +156,22 @@ static void read_with(const char *reader, const char *path, unsigned number)
 		at += *next == '@'   ? sprintf(at, "%u", number)
 		      : *next == '^' ? sprintf(at, "%u", number * 1000000 + 1)
 				     : sprintf(at, "%c", *next);
-	at += sprintf(at, " %s", path);
+	at += sprintf(at, " --threads %d %s", threads, path);
 	if (strncmp(reader, "zoom", 4) == 0)
 		sprintf(at, " %u", number);
 	if (strstr(reader, "out/"))
 		fuzz_empty_directory("out");
 	if (fuzz_command(words) == 0 && strstr(reader, "out/slice"))
-		fuzz_command("analyze out/slice");
+		fuzz_command("analyze --threads 1 out/slice");
+	return output_hash;
 }
 
 void fuzz_read(const char *path, uint8_t command, uint8_t number)
 {
-	read_with(readers[command % READERS], path, number);
+	const char *reader = readers[command % READERS];
+	uint64_t alone = read_with(reader, path, number, 1);
+
+	/* Threads change nothing but the speed. Starting them is too slow to do every time. */
+	if (command / READERS % 2)
+		REQUIRE(read_with(reader, path, number, 3) == alone);
 }

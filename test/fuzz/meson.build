@@ -18,6 +18,7 @@ fuzz_support = static_library(
   'fuzz_support',
   'command.c',
   'fuzz.c',
+  include_directories: src_inc,
   dependencies: jansson_dep,
   build_by_default: false,
 )

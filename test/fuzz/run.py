@@ -1,6 +1,6 @@
 """run.py BUILD_DIR [--seconds N] [TARGET]...: fuzzes from fresh seeds.
 
-Without --seconds it is the quick pass, which tries the same inputs every time. With it, what is
+Without --seconds it is the quick pass, which has a fixed seed and count. With it, what is
 found stays in BUILD_DIR/corpus for the next run. A failing input is kept in BUILD_DIR/found.
 """
 

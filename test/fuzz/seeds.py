@@ -15,6 +15,7 @@ import d9writer as d9  # noqa: E402
 import libxtc_writer as libxtc  # noqa: E402
 
 COMMANDS = 37  # `readers` in command.c
+WITH_THREADS = (COMMANDS + 1, COMMANDS + 25)  # analyze and events, on one thread and on several
 NEXT_FILE = b"\nNEXT\n"
 STORIES = ("scheduler", "requests", "io", "crash", "gaps")
 
@@ -57,7 +58,9 @@ def dial9(writer, scratch):
     traces = [NEXT_FILE.join(path.read_bytes() for path in sorted(story.glob("*.d9")))
               for story in recordings(writer, scratch)] + [only_dial9_writes()]
     packed = gzip.compress(traces[-1], mtime=0)
-    return for_each_command(traces) + [2 * packed + b"\0\0", NEXT_FILE.join(traces[:2]) + b"\4\0"]
+    more = [2 * packed, NEXT_FILE.join([*traces[:2], packed])]
+    return for_each_command(traces) + [body + bytes([command, 0]) for body in traces + more
+                                       for command in WITH_THREADS]
 
 
 def xtcl(writer, scratch):
