@@ -16,9 +16,8 @@ def table(page: Page, lines: list[str]) -> None:
 
 def write(manual: Manual, markdown: str) -> None:
     page = Page(manual, ["xtc-tail-settings"], 7, "the recorder's environment variables")
-    markdown = re.sub(r"\[([^]]*)\]\(([^)#]*)[^)]*\)",
-                      lambda link: f"{link[1]} (the manual's {link[2]})" if link[2] else link[1],
-                      markdown)
+    linked = sorted(set(re.findall(r"\]\((\w+\.md)", markdown)))
+    markdown = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", markdown)
     for block in re.findall(r"^```.*?^```$|^[^\n]+(?:\n[^\n]+)*", markdown, re.S | re.M):
         lines = block.splitlines()
         if block.startswith("#"):
@@ -32,5 +31,8 @@ def write(manual: Manual, markdown: str) -> None:
                 page.item(bold("-"), item)
         else:
             page.prose(block)
+    page.heading("Notes")
+    page.prose(f"These pages of the manual say more: {', '.join(linked)}. "
+               "xtc-tail(1) says where it is installed.")
     page.see_also(["xtc-tail(1)", "xtc_tail_configure(3)", "xtc_tail_status(3)"])
     page.write()
