@@ -22,9 +22,8 @@ elif with_tools
   subdir('programs')
   subdir('e2e')
   subdir('bench')
-  foreach name : ['fuzz', 'soak', 'manual', 'package', 'kernel']
-    if import('fs').exists(name / 'meson.build')
-      subdir(name)
-    endif
-  endforeach
+  subdir('fuzz')
+  subdir('soak')
+  subdir('manual')
+  subdir('package')
 endif
