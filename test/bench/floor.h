@@ -23,18 +23,4 @@ static inline void floor_case(size_t operations)
 	}
 }
 
-/*
- * A control. A scheduler hook has about 80 instructions, and a core can run that many while it
- * reads the counter, unless another hardware thread is using it too.
- */
-#define PADDED_FLOOR "the floor and 80 no-ops"
-
-static inline void padded_floor_case(size_t operations)
-{
-	for (size_t i = 0; i < operations; i++) {
-		floor_ring[floor_head++ % FLOOR_SLOTS] = (struct slot){xt_ticks(), 1, i, i};
-		__asm__ volatile(".rept 80\nnop\n.endr" ::: "memory");
-	}
-}
-
 #endif

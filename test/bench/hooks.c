@@ -115,7 +115,7 @@ static void off_case(size_t operations)
 
 struct run {
 	int cpu;
-	struct bench_case cases[11];
+	struct bench_case cases[10];
 };
 
 static void *measure(void *user)
@@ -125,7 +125,6 @@ static void *measure(void *user)
 	*run = (struct run){run->cpu,
 			    {
 				    {"the floor", floor_case},
-				    {PADDED_FLOOR, padded_floor_case},
 				    {"wake, run, park", cycle_case, HOOK_TARGET},
 				    {"run, yield", poll_case, HOOK_TARGET},
 				    {"xtc_tail_app", app_case, HOOK_TARGET},

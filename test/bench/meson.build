@@ -1,4 +1,6 @@
 bench_timing = static_library('bench_timing', 'timing.c')
+# For cases that another guest on the same core slows: long enough to see it come and go.
+long_timing = declare_dependency(sources: 'timing.c', compile_args: '-DBENCH_ROUNDS=2001')
 
 benchmark(
   'hooks',
@@ -6,8 +8,7 @@ benchmark(
     'bench_hooks',
     'hooks.c',
     include_directories: src_inc,
-    link_with: bench_timing,
-    dependencies: [xtc_tail_dep, threads_dep],
+    dependencies: [long_timing, xtc_tail_dep, threads_dep],
   ),
   timeout: 120,
   verbose: true,
@@ -156,8 +157,7 @@ peers = [
     'bench_peers',
     'peers.c',
     include_directories: src_inc,
-    link_with: bench_timing,
-    dependencies: [xtc_tail_dep, threads_dep, dependency('dl')],
+    dependencies: [long_timing, xtc_tail_dep, threads_dep, dependency('dl')],
   ),
 ]
 lttng_dep = dependency('lttng-ust', version: '>= 2.13', required: false)

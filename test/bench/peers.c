@@ -17,8 +17,8 @@
 #define OPERATIONS 40000
 #define TASKS 1000
 #define FLOOR_TARGET 1.15
-#define OURS 2       /* the cases are the floor and its control, then two of ours, */
-#define FIRST_PEER 4 /* then these */
+#define OURS 1       /* the cases are the floor, then two of ours, */
+#define FIRST_PEER 3 /* then these */
 #define MOST_PEERS 4
 
 static _Thread_local xtc_tail_task_t tasks[TASKS];
@@ -88,7 +88,6 @@ static void *measure(void *user)
 	struct run *run = user;
 
 	*run = (struct run){{{"the floor", floor_case, 0, settle},
-			     {PADDED_FLOOR, padded_floor_case, 0, settle},
 			     {"xtc_tail_app", app_case, FLOOR_TARGET, settle},
 			     {"a task's run or yield", poll_case, FLOOR_TARGET, settle}}};
 	for (size_t i = 0; i < peer_count; i++)
@@ -106,7 +105,7 @@ static void *measure(void *user)
 	return NULL;
 }
 
-/* By the dearer of our two cases. The floor's lead is the most that any tracer could have. */
+/* By the dearer of our two cases. */
 static bool report_leads(const struct bench_case *cases)
 {
 	const struct bench_case *ours =
@@ -115,10 +114,13 @@ static bool report_leads(const struct bench_case *cases)
 
 	for (size_t i = 0; i < peer_count; i++) {
 		double lead = bench_ratio(&cases[FIRST_PEER + i], ours);
+		double whole_lead = bench_whole_core_ratio(&cases[FIRST_PEER + i], ours);
 		double target = peers[i]->lead[thread_count - 1];
 
-		printf("  our rate is %5.2fx (the floor's %5.2fx) that of %s", lead,
-		       bench_ratio(&cases[FIRST_PEER + i], &cases[0]), peers[i]->name);
+		printf("  our rate is %5.2fx", lead);
+		if (whole_lead > 0)
+			printf(" (%5.2fx)", whole_lead);
+		printf(" that of %s", peers[i]->name);
 		if (target > 0)
 			printf("; target %gx: %s", target, lead >= target ? "met" : "MISSED");
 		putchar('\n');
@@ -141,9 +143,11 @@ static bool on_threads(unsigned count, const char *title)
 	pthread_barrier_destroy(&barrier);
 	/* A turn lasts until both have finished. */
 	for (size_t i = 0; count == 2 && i < FIRST_PEER + peer_count; i++)
-		for (int round = 0; round < BENCH_ROUNDS; round++)
+		for (int round = 0; round < BENCH_ROUNDS; round++) {
 			if (cases[i].ns[round] < runs[1].cases[i].ns[round])
 				cases[i].ns[round] = runs[1].cases[i].ns[round];
+			cases[i].whole_core[round] &= runs[1].cases[i].whole_core[round];
+		}
 
 	bool held = bench_report(title, cases, FIRST_PEER + peer_count);
 	return report_leads(cases) && held;

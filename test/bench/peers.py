@@ -19,7 +19,7 @@ HERE = Path(__file__).resolve().parent
 TRACY = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "xtc-tail/tracy")
 UNSHARE = ["unshare", "--net", "--mount"] + ["--map-root-user"] * (os.geteuid() != 0)
 INSIDE = "--inside"
-PATIENCE_S = 120
+PATIENCE_S = 240
 LEAST_LTTNG_EVENTS = 100_000
 
 
