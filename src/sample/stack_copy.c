@@ -1,10 +1,11 @@
 /*
  * A thread's own stack is read directly, because a filter that the program has just added might
- * kill for any system call. A fiber's may end anywhere, and what lies past it may be unmapped at
+ * kill for process_vm_readv(). A fiber's may end anywhere, and what lies past it may be unmapped at
  * any moment, so only the kernel can safely read beyond the page that is in use.
  */
 #include "sample/stack_copy.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/resource.h>
@@ -88,6 +89,21 @@ static uint64_t own_top(uint64_t sp)
 		       : 0;
 }
 
+/*
+ * A program may put guards inside a thread's stack, or commit a fiber's only when it is touched.
+ * rt_sigprocmask() reads its set before it rejects `how`, and libc cannot do without that call, so
+ * filters allow it.
+ */
+static size_t readable_bytes(uint64_t from, size_t most)
+{
+	size_t bytes = 0;
+
+	while (bytes < most && syscall(SYS_rt_sigprocmask, -1L, from + bytes, 0L, 8L) != 0 &&
+	       errno == EINVAL)
+		bytes += PAGE_BYTES - (from + bytes) % PAGE_BYTES;
+	return xt_min(bytes, most);
+}
+
 __attribute__((no_sanitize("address", "thread"))) size_t stack_copy(uint64_t *to, uint64_t sp,
 								    uint32_t tid)
 {
@@ -103,7 +119,8 @@ __attribute__((no_sanitize("address", "thread"))) size_t stack_copy(uint64_t *to
 			return (size_t)bytes;
 	}
 	/* At a page's very start it may be an empty stack's end, with nothing mapped there. */
-	size_t bytes = top ? xt_min(top - sp, STACK_COPY_BYTES) : -sp % PAGE_BYTES;
+	size_t bytes =
+		readable_bytes(sp, top ? xt_min(top - sp, STACK_COPY_BYTES) : -sp % PAGE_BYTES);
 	for (size_t i = 0; i < bytes / sizeof(*to); i++)
 		to[i] = from[i];
 	return bytes;

@@ -1,4 +1,4 @@
-"""Programs that lock their memory, or that have little room on a stack."""
+"""Programs that lock their memory, or that have odd stacks."""
 
 import pytest
 from harness import XTC_TAIL
@@ -22,11 +22,16 @@ def test_mlockall_commits_only_what_is_claimed(scenario, arena, tmp_path):
 
 
 @needs_sampler
-def test_the_timer_spares_a_stack_that_has_no_room_for_a_signal(tmp_path):
+@pytest.mark.parametrize("scenario, function", [
+    ("fiber_without_room_for_a_signal", "spins_in_no_room"),
+    ("carves_a_fiber_from_the_main_stack", "spins_in_no_room"),
+    ("carves_a_fiber_from_a_threads_stack", "spins_in_no_room"),
+    ("fiber_on_a_page_that_is_not_there", "spins_off_its_stack")])
+def test_the_timer_spares_an_odd_stack(scenario, function, tmp_path):
     env = {"XTC_TAIL_ENABLE": "cpu", "XTC_TAIL_SAMPLER": "timer", "XTC_TAIL_HZ": 997,
            "XTC_TAIL_DIR": "trace", "XTC_TAIL_SPILL_ON": "exit"}
-    trace = play("memory_scenarios", "fiber_without_room_for_a_signal", tmp_path, env=env)
-    assert Sampled(trace.path).under("spins_in_no_room")
+    trace = play("memory_scenarios", scenario, tmp_path, env=env)
+    assert Sampled(trace.path).under(function)
 
 
 @needs_sampler

@@ -1,4 +1,4 @@
-/* Programs that lock their memory, or that have little room on a stack. */
+/* Programs that lock their memory, or that have odd stacks. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 #include "recorded.h"
 
 #define TASKS 20000
+#define FIBER_BYTES ((size_t)64 << 10)
 
 static void say_peak(void)
 {
@@ -67,21 +68,80 @@ DISTINCT static void spins_in_no_room(void)
 }
 
 /* As runtimes with tiny stacks do, it relies on handlers taking the alternate stack. */
-SCENARIO(fiber_without_room_for_a_signal)
+static void run_fiber(void (*run)(void), void *stack, size_t bytes)
 {
 	static char alternate[64 << 10];
 	static ucontext_t fiber, scheduler;
+
+	REQUIRE(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof(alternate)}, NULL) ==
+		0);
+	getcontext(&fiber);
+	fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = bytes};
+	fiber.uc_link = &scheduler;
+	makecontext(&fiber, run, 0);
+	swapcontext(&scheduler, &fiber);
+}
+
+SCENARIO(fiber_without_room_for_a_signal)
+{
 	const size_t page = (size_t)getpagesize();
 	char *guard = mmap(NULL, 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	REQUIRE(mprotect(guard + page, page, PROT_READ | PROT_WRITE) == 0);
-	REQUIRE(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof(alternate)}, NULL) ==
-		0);
-	getcontext(&fiber);
-	fiber.uc_stack = (stack_t){.ss_sp = guard + page, .ss_size = 512};
-	fiber.uc_link = &scheduler;
-	makecontext(&fiber, spins_in_no_room, 0);
-	swapcontext(&scheduler, &fiber);
+	run_fiber(spins_in_no_room, guard + page, 512);
+}
+
+static void *burn_on_a_fiber_below_a_guard(void *unused)
+{
+	const size_t page = (size_t)getpagesize();
+	char room[3 * FIBER_BYTES];
+	char *guard = room + FIBER_BYTES + -(uintptr_t)room % page;
+
+	REQUIRE(mprotect(guard, page, PROT_NONE) == 0);
+	run_fiber(spins_in_no_room, guard - FIBER_BYTES, FIBER_BYTES);
+	REQUIRE(mprotect(guard, page, PROT_READ | PROT_WRITE) == 0);
+	return unused;
+}
+
+SCENARIO(carves_a_fiber_from_the_main_stack)
+{
+	burn_on_a_fiber_below_a_guard(NULL);
+}
+
+SCENARIO(carves_a_fiber_from_a_threads_stack)
+{
+	scenario_on_thread(burn_on_a_fiber_below_a_guard, NULL);
+}
+
+/* Not atomic, which a sanitizer would turn into a call. */
+static volatile bool spinning;
+
+__attribute__((no_sanitize("address", "thread"))) DISTINCT static void spins_off_its_stack(void)
+{
+	for (spinning = true; spinning;)
+		continue;
+}
+
+static void *take_away_for_a_while(void *stack)
+{
+	while (!spinning)
+		scenario_sleep_ms(1);
+	REQUIRE(mprotect(stack, FIBER_BYTES, PROT_NONE) == 0);
+	scenario_sleep_ms(300);
+	REQUIRE(mprotect(stack, FIBER_BYTES, PROT_READ | PROT_WRITE) == 0);
+	spinning = false;
+	return NULL;
+}
+
+/* A stack that is committed on demand is like this until a new frame is first touched. */
+SCENARIO(fiber_on_a_page_that_is_not_there)
+{
+	void *stack =
+		mmap(NULL, FIBER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	pthread_t thread = scenario_thread(take_away_for_a_while, stack);
+
+	run_fiber(spins_off_its_stack, stack, FIBER_BYTES);
+	REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
 SCENARIO(frees_its_signal_stack)
