@@ -30,6 +30,7 @@ static uint32_t epochs;
 static void in_child(void)
 {
 	memset(&xt_process, 0, sizeof(xt_process));
+	xt_process.forked_pid = (uint32_t)getpid();
 	/* A fork from a handler that interrupted a hook or a spill returns into it. */
 	if (inherited && !xt_self.busy && !xt_self.reading)
 		munmap(inherited, inherited_bytes);
@@ -215,8 +216,9 @@ unsigned xt_process_set_sources(unsigned sources)
 bool xt_process_is_self(void)
 {
 	const struct xt_arena *arena = xt_process_arena_if_any();
+	uint32_t pid = arena ? arena->layout.pid : xt_process.forked_pid;
 
-	return !arena || arena->layout.pid == (uint32_t)getpid();
+	return !pid || pid == (uint32_t)getpid();
 }
 
 void xt_process_wake_watchdog(void)

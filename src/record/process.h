@@ -51,6 +51,7 @@ struct xt_process {
 	_Alignas(XT_MAX_PAGE_BYTES) _Atomic uint64_t state;
 	struct xt_arena *_Atomic arena;
 	uint32_t incarnation; /* differs from that of every ancestor; set before `arena` */
+	uint32_t forked_pid;  /* 0 unless fork() made this process */
 	bool arena_failed;
 	const void *_Atomic completions; /* see completions.h */
 

@@ -156,7 +156,8 @@ def test_samples_that_land_in_cpp_exceptions(open_dir, tier):
 
 
 CHANGES_OF_IDENTITY = ["unshares", *(pytest.param(name, marks=needs_root) for name in [
-    "keeps_capabilities", "checks_that_it_has_none", "enters_mount_namespace"])]
+    "keeps_capabilities", "checks_that_it_has_none", "enters_mount_namespace",
+    "gives_up_root_in_a_vfork_child"])]
 
 
 def require_rights_for(scenario):

@@ -12,6 +12,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -73,6 +74,32 @@ SCENARIO(checks_that_it_has_none)
 	hold_only(0);
 	REQUIRE(setgid(NOBODY) != 0 && errno == EPERM);
 	REQUIRE(seteuid(NOBODY) != 0 && errno == EPERM);
+	afterwards();
+}
+
+static int count_threads(void)
+{
+	struct stat tasks;
+
+	REQUIRE(stat("/proc/self/task", &tasks) == 0);
+	return (int)tasks.st_nlink - 2;
+}
+
+/* As a shell's subshell does for `su`. The middle process has recorded nothing. */
+SCENARIO(gives_up_root_in_a_vfork_child)
+{
+	pid_t child = fork();
+
+	if (child == 0) {
+		/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork):
+		 * it is what is tested. */
+		if ((child = vfork()) == 0)
+			_exit(setuid(NOBODY) != 0 || count_threads() != 1);
+		/* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+		scenario_reap(child);
+		_exit(0);
+	}
+	scenario_reap(child);
 	afterwards();
 }
 
