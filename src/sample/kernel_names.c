@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "sample/perf.h"
 #include "sample/self.h"
 #include "sample/stack.h"
 #include "symbols/functions.h"
@@ -14,11 +15,12 @@
 #define MOST_TEXT_BYTES (16 << 20)
 #define MOST_FUNCTION_BYTES (256 << 10)
 #define MOST_TRACER_FRAMES 6
+#define LINES_A_TURN 1024
 
 static struct kernel {
 	int fd; /* what it shows is decided when it is opened */
 	bool prepared;
-	size_t text_bytes;
+	size_t lines, text_bytes;
 	struct functions functions;
 } kernel;
 
@@ -33,6 +35,8 @@ static void take_name(char *line, void *text)
 	struct functions *functions = &kernel.functions;
 	uint64_t start = strtoull(line, &line, 16);
 
+	if (++kernel.lines % LINES_A_TURN == 0)
+		perf_set_aside();
 	/* Padding before each function has a name of its own. */
 	if (!start || strlen(line) < 4 || !strchr("tTwW", line[1]) ||
 	    strncmp(line + 3, "__pfx_", 6) == 0)
@@ -95,6 +99,11 @@ void kernel_names_prepare(void)
 		load();
 }
 
+bool kernel_names_are_unread(void)
+{
+	return kernel.fd >= 0;
+}
+
 /* A stack taken at a switch begins in the tracer, which the scheduler called. */
 static size_t tracer_frames(const uint64_t *addresses, size_t count)
 {
@@ -117,7 +126,7 @@ void unwind_kernel(struct stack *stack, const uint64_t *addresses, size_t count)
 
 	while (count && addresses[0] >= first_marker)
 		addresses++, count--;
-	if (count && kernel.fd >= 0)
+	if (count && kernel_names_are_unread())
 		load();
 	for (size_t i = tracer_frames(addresses, count);
 	     i < count && stack->depth < XT_MAX_FRAMES / 2; i++) {

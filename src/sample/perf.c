@@ -16,6 +16,7 @@
 #define THREAD_RING_BYTES (256 << 10)
 #define MOST_RING_BYTES (1 << 20)
 #define ALL_CPU_RINGS_BYTES (8 << 20)
+#define MOST_BACKLOG_BYTES (16 << 20)
 
 /* The mapping keeps the event alive, so it has no descriptor. */
 struct perf_ring {
@@ -24,8 +25,17 @@ struct perf_ring {
 	size_t bytes;
 };
 
+/* A record that was taken from its ring before its turn. */
+struct set_aside {
+	struct set_aside *next;
+	size_t bytes;
+	uint64_t words[];
+};
+
 static struct perf {
 	struct perf_ring *cpus;
+	struct set_aside *oldest, *newest;
+	size_t backlog_bytes;
 	size_t thread_ring_bytes; /* the most that has not been refused */
 	bool user_only, refused;
 } perf;
@@ -201,7 +211,38 @@ static void record_sample(const uint64_t *words)
 	thread_tick(thread, self_time_of(words[1]), &stack);
 }
 
-static void drain(const struct perf_ring *ring)
+static void record(const struct perf_event_header *header)
+{
+	const uint64_t *words = (const void *)header;
+
+	if (header->type == PERF_RECORD_SAMPLE)
+		record_sample(words + 1);
+	if (header->type == PERF_RECORD_LOST)
+		self_lost(words[2]);
+}
+
+static void set_aside(const struct perf_event_header *header)
+{
+	size_t bytes = header->size;
+	struct set_aside *copy = perf.backlog_bytes + bytes <= MOST_BACKLOG_BYTES
+					 ? malloc(sizeof(*copy) + bytes)
+					 : NULL;
+
+	if (!copy) {
+		if (header->type == PERF_RECORD_SAMPLE)
+			self_lost(1);
+		else
+			record(header);
+		return;
+	}
+	*copy = (struct set_aside){NULL, bytes};
+	memcpy(copy->words, header, bytes);
+	*(perf.oldest ? &perf.newest->next : &perf.oldest) = copy;
+	perf.newest = copy;
+	perf.backlog_bytes += bytes;
+}
+
+static void drain(const struct perf_ring *ring, void (*take)(const struct perf_event_header *))
 {
 	static uint64_t joined[(UINT16_MAX + 1) / sizeof(uint64_t)];
 	const char *data = (const char *)ring->page + getpagesize();
@@ -211,28 +252,45 @@ static void drain(const struct perf_ring *ring)
 	for (uint64_t tail = ring->page->data_tail; tail < head;) {
 		size_t at = tail % ring->bytes, to_end = ring->bytes - at;
 		const struct perf_event_header *header = (const void *)(data + at);
-		const uint64_t *words = (const void *)header;
 
 		if (header->size > to_end) {
 			memcpy(mempcpy(joined, header, to_end), data, header->size - to_end);
-			words = joined;
+			header = (const void *)joined;
 		}
-		if (header->type == PERF_RECORD_SAMPLE)
-			record_sample(words + 1);
-		if (header->type == PERF_RECORD_LOST)
-			self_lost(words[2]);
+		take(header);
 		tail += header->size;
 		__atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
 	}
 }
 
-void perf_drain(void)
+static void drain_all(void (*take)(const struct perf_event_header *))
 {
 	for (const struct perf_ring *ring = perf.cpus; ring; ring = ring->next)
-		drain(ring);
+		drain(ring, take);
 	FOR_THREADS (thread)
 		if (thread->perf)
-			drain(thread->perf);
+			drain(thread->perf, take);
+}
+
+void perf_set_aside(void)
+{
+	drain_all(set_aside);
+}
+
+void perf_catch_up(void)
+{
+	for (struct set_aside *copy; (copy = perf.oldest); free(copy)) {
+		perf.oldest = copy->next;
+		perf.backlog_bytes -= copy->bytes;
+		record((const void *)copy->words);
+	}
+}
+
+void perf_drain(void)
+{
+	/* A sample that has the names read must not be in a ring, which is emptied meanwhile. */
+	drain_all(kernel_names_are_unread() || perf.oldest ? set_aside : record);
+	perf_catch_up();
 }
 
 static void close_ring(struct perf_ring *ring)

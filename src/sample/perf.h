@@ -14,6 +14,11 @@ bool perf_open_cpus(int filter_fd, uint64_t period_ns);
 bool perf_misses_kernel(void);
 
 void perf_drain(void);
+
+/* Empties the rings into memory while the helper is kept from its turn, and records that later. */
+void perf_set_aside(void);
+void perf_catch_up(void);
+
 void perf_close_thread(struct thread *thread);
 void perf_close_cpus(void);
 

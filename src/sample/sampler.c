@@ -55,6 +55,7 @@ static void drain(void)
 	timer_drain(sampler.period_ns);
 	perf_drain();
 	bpf_drain();
+	perf_catch_up();
 }
 
 static void release(struct thread *thread)

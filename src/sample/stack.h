@@ -56,4 +56,7 @@ void unwind(struct stack *stack, const struct snapshot *snapshot);
 void kernel_names_prepare(void);
 void kernel_names_reset(void);
 
+/* Whether the next kernel frame will have them read, which takes longer than perf's rings last. */
+bool kernel_names_are_unread(void);
+
 #endif

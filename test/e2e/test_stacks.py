@@ -41,6 +41,13 @@ def test_known_shares_are_within_five_points(open_dir, scenario, largest, tier):
         assert found / stacks.total() == pytest.approx(expected, abs=0.05)
 
 
+@needs_root
+def test_samples_outlast_the_reading_of_the_kernels_names(open_dir):
+    """A thread's ring holds 7 of them, and /proc/kallsyms takes a tenth of a second or more."""
+    trace = sample("begins_in_the_kernel", open_dir, "perf", root=True, hz=250)
+    assert trace.under("in_the_kernel").total() > 35
+
+
 @each_tier
 def test_each_long_poll_has_its_stack_and_its_split(open_dir, tier):
     trace = sample("stalls", open_dir, tier)

@@ -81,6 +81,11 @@ SCENARIO(shares_in_system_calls)
 	ten();
 }
 
+SCENARIO(begins_in_the_kernel)
+{
+	in_the_kernel(200);
+}
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static sem_t ready, wanted;
 
