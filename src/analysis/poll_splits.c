@@ -165,8 +165,11 @@ static void conclude(struct poll_splits *self, struct draft *draft)
 {
 	struct poll_split *time = &draft->time;
 	uint64_t wall_ns = time->end_ns - time->start_ns;
-	/* The helper's readings show that eBPF was on, and that its records are here. */
-	bool measured = self->has_intervals && draft->has_queued;
+	/* eBPF's records are here if the helper has taken readings, or has passed one of them on.
+	 */
+	bool measured =
+		self->has_intervals &&
+		(draft->has_queued || (!draft->open && draft->blocked_ns + draft->preempted_ns));
 
 	time->split.ns[SPLIT_UNKNOWN] = wall_ns;
 	if (measured && time->still_blocked)

@@ -91,6 +91,13 @@ def test_measured_intervals_give_the_split_and_the_holder(ask):
     assert (thread["name"], thread["basis"], thread["stack"][0]) == ("flusher", "observed", "fsync")
 
 
+def test_an_interval_counts_before_the_helpers_first_readings(ask):
+    trace = Trace(xtc_offcpu="bpf", **SAMPLED).busy(0, 100, 1, 10)
+    trace.sample(5, "get main", off=True, xtc_duration_ns=90 * MS, xtc_preempted=True)
+    split = ask(trace, "analyze")["long_polls"][0]["split"]
+    assert (split["basis"], split["preempted_ns"], split["off_cpu_ns"]) == ("observed", 90 * MS, 0)
+
+
 def test_many_brief_waits_outweigh_one_that_was_long_enough_to_record(ask):
     trace = Trace(xtc_offcpu="bpf", **SAMPLED).busy(0, 100, 1, 30)
     trace.sample(1, "open commit main", off=True, xtc_duration_ns=4 * MS)
