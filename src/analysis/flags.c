@@ -55,7 +55,10 @@ static void add_setup(struct flags *flags)
 			*VEC_PUSH(flags->blind_spots) = found->message;
 			continue;
 		}
-		struct flag *flag = flag_add(flags, found->check, found->severity);
+		/* Nearly every rule is about workers, so a gate must not pass without any. */
+		bool blind = strcmp(found->check, "no-workers") == 0;
+		struct flag *flag =
+			flag_add(flags, found->check, blind ? SEVERITY_CRITICAL : found->severity);
 		flag->message = found->message;
 		flag->fix = found->fix;
 		flag->setup = true;

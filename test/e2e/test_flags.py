@@ -129,3 +129,9 @@ def test_a_worker_that_kept_waking_did_not_stay_parked(findings):
         trace.busy(ms, ms + 0.1, 1, 0.1)
     [found] = findings(trace)
     assert found["cause"] == "late-worker" and "parked 3 times meanwhile" in found["message"]
+
+
+def test_a_gate_does_not_pass_a_recording_that_saw_no_loop(tmp_path):
+    path = Trace(**SAMPLED).running(0, 50, "spin run main", tid=200).save(tmp_path / "trace")
+    done = xtc_tail("flags", path, "--fail-on", "critical", status=1)
+    assert "critical: no-workers" in done.stdout
