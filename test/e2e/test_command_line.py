@@ -83,3 +83,23 @@ def test_a_split_has_one_form(trace):
 def test_no_task_is_0(trace):
     lines = xtc_tail("events", trace, "--json", "--name", "WorkerPark").stdout.splitlines()
     assert {json.loads(line)["task"] for line in lines} == {0}
+
+
+@pytest.mark.parametrize("options, meant", [
+    (["--from", "1s", "--until", "2s"], "--to"), (["--since", "2020-01-01", "--to", 2], "--from"),
+    (["--from", 1, "--to", 2, "--until", "2s"], None)])
+def test_half_of_each_pair_of_times_gets_a_warning(trace, options, meant):
+    said = xtc_tail("events", trace, *options, status=None).stderr
+    assert re.findall(r"did you mean (--\w+)", said) == ([meant] if meant else [])
+
+
+def test_what_was_not_measured_is_null(tmp_path):
+    known = Trace().busy(1, 2, 1, 1).busy(3, 4, 1, 1)
+    known.event("XtcSignalEvent", 5, signal=12, signal_name="SIGUSR2", sender_pid=1)
+    path = known.save(tmp_path / "trace")
+    got = xtc_tail_json("analyze", path)
+    assert got["workers"][0]["max_sched_wait_ns"] is got["incidents"][0]["location"] is None
+    assert got["queue"]["global_max"] is got["queue"]["global_mean"] is None
+    assert xtc_tail_json("zoom", path, 2)["windows"][0]["expected_samples"] is None
+    parks = xtc_tail("export", path, "-f", "csv", "--table", "parks", "-o", "-").stdout
+    assert parks.splitlines()[1].endswith(",0,")

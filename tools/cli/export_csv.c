@@ -191,7 +191,7 @@ static void on_park(void *self, const struct trace_period *park)
 
 	cell_number(out, trace_elapsed(park->start_ns, park->end_ns));
 	cell_number(out, park->worker->id);
-	cell_number(out, park->sched_wait_ns);
+	cell_optional(out, park->sched_wait_ns, 0);
 	end_row(out);
 }
 

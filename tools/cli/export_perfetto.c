@@ -194,7 +194,9 @@ static void on_park(void *self, const struct trace_period *park)
 {
 	begin_slice(self, "park", "parked", worker_track(self, park->worker->id), park->start_ns,
 		    park->end_ns);
-	put_number(self, ",\"args\":{\"sched_wait_ns\":", park->sched_wait_ns);
+	put(self, ",\"args\":{");
+	if (park->sched_wait_ns)
+		put_number(self, "\"sched_wait_ns\":", park->sched_wait_ns);
 	put(self, "}}");
 }
 

@@ -40,6 +40,11 @@ json_t *json_u64(uint64_t number)
 	return big;
 }
 
+json_t *json_unless_zero(uint64_t number)
+{
+	return number ? json_u64(number) : json_null();
+}
+
 json_t *json_number(double number)
 {
 	return isfinite(number) ? json_real(number) : json_null();

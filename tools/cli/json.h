@@ -32,6 +32,7 @@ json_t *json_add_time(json_t *object, const char *key, const struct trace_proces
 json_t *json_add_durations(json_t *object, const struct histogram *durations);
 
 json_t *json_u64(uint64_t number);
+json_t *json_unless_zero(uint64_t number);           /* null for 0 */
 json_t *json_number(double number);                  /* null unless it is finite */
 json_t *json_text(const char *text);                 /* any bytes; null for NULL */
 json_t *json_worker(uint64_t worker);                /* null for TRACE_NO_WORKER */

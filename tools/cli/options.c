@@ -136,12 +136,33 @@ static void store(const struct cli_command *command, const struct cli_option *ro
 					 optarg));
 }
 
+static bool is_given(const struct cli_rows *flat, const bool *given, const char *name)
+{
+	for (int i = 0; i < flat->count; i++)
+		if (given[i] && strcmp(flat->rows[i].name, name) == 0)
+			return true;
+	return false;
+}
+
+/* Both pairs take "2s", and mean different things by it. */
+static void warn_of_half_pairs(const struct cli_rows *flat, const bool *given)
+{
+	bool from = is_given(flat, given, "from"), to = is_given(flat, given, "to");
+	bool since = is_given(flat, given, "since"), until = is_given(flat, given, "until");
+
+	if (from && until && !to && !since)
+		cli_warn("--until chooses whole segments by date or age; did you mean --to?");
+	if (since && to && !from && !until)
+		cli_warn("--since chooses whole segments by date or age; did you mean --from?");
+}
+
 struct cli_operands cli_parse(const struct cli_command *command, int argc, char **argv,
 			      void *values)
 {
 	struct cli_rows flat;
 	struct option longs[CLI_MAX_OPTIONS + 1] = {0};
 	char shorts[2 * CLI_MAX_OPTIONS + 2] = {0};
+	bool given[CLI_MAX_OPTIONS] = {0};
 	char *next = stpcpy(shorts, command->wraps_command ? "+" : "");
 
 	cli_flatten(&flat, command);
@@ -168,7 +189,9 @@ struct cli_operands cli_parse(const struct cli_command *command, int argc, char 
 			cli_exit(CLI_OK);
 		}
 		store(command, row, values);
+		given[row - flat.rows] = true;
 	}
+	warn_of_half_pairs(&flat, given);
 	return (struct cli_operands){argv + optind, (size_t)(argc - optind)};
 }
 

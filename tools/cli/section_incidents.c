@@ -60,8 +60,9 @@ static json_t *row_json(const struct incident *row)
 	json_t *object = JSON_OBJECT(
 		{"kind", json_text(incident_kind_name(row->kind))},
 		{"process", json_text(row->process->name)}, {"worker", json_worker(row->worker)},
-		{"tid", row->tid ? json_u64(row->tid) : json_null()}, {"task", json_u64(row->task)},
-		{row->kind == INCIDENT_SPAN ? "span" : "location", json_text(row->location)},
+		{"tid", json_unless_zero(row->tid)}, {"task", json_u64(row->task)},
+		{row->kind == INCIDENT_SPAN ? "span" : "location",
+		 json_text(*row->location ? row->location : NULL)},
 		{"stack", json_stack(row->stack)});
 
 	json_add_time(object, "start", row->process, row->start_ns);

@@ -65,22 +65,23 @@ void section_workers_json(json_t *result, const struct overview *overview)
 
 	VEC_FOR (row, overview->workers.rows)
 		json_push(rows,
-			  JSON_OBJECT({"process", json_text(row->worker.process->name)},
-				      {"id", json_u64(row->worker.id)},
-				      {"thread", json_text(row->worker.thread_name)},
-				      {"polls", json_u64(row->polls)},
-				      {"open_polls", json_u64(row->open_polls)},
-				      {"unended_polls", json_u64(row->unended_polls)},
-				      {"parks", json_u64(row->parks)},
-				      {"utilization", json_number(row->utilization)},
-				      {"cpu_share", row->cpu_periods ? json_number(row->cpu_share)
-								     : json_null()},
-				      {"cpu_ratio", row->cpu_periods ? json_number(row->cpu_ratio)
-								     : json_null()},
-				      {"poll_ns", json_u64(row->poll_ns)},
-				      {"active_ns", json_u64(row->active_ns)},
-				      {"parked_ns", json_u64(row->parked_ns)},
-				      {"max_sched_wait_ns", json_u64(row->max_sched_wait_ns)}));
+			  JSON_OBJECT(
+				  {"process", json_text(row->worker.process->name)},
+				  {"id", json_u64(row->worker.id)},
+				  {"thread", json_text(row->worker.thread_name)},
+				  {"polls", json_u64(row->polls)},
+				  {"open_polls", json_u64(row->open_polls)},
+				  {"unended_polls", json_u64(row->unended_polls)},
+				  {"parks", json_u64(row->parks)},
+				  {"utilization", json_number(row->utilization)},
+				  {"cpu_share",
+				   row->cpu_periods ? json_number(row->cpu_share) : json_null()},
+				  {"cpu_ratio",
+				   row->cpu_periods ? json_number(row->cpu_ratio) : json_null()},
+				  {"poll_ns", json_u64(row->poll_ns)},
+				  {"active_ns", json_u64(row->active_ns)},
+				  {"parked_ns", json_u64(row->parked_ns)},
+				  {"max_sched_wait_ns", json_unless_zero(row->max_sched_wait_ns)}));
 	json_put(result, "workers", rows);
 }
 

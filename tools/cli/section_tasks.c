@@ -85,12 +85,14 @@ void section_queues_text(const struct reading *reading, const struct overview *o
 void section_queues_json(json_t *result, const struct overview *overview)
 {
 	const struct queues *queues = &overview->queues;
+	bool sampled = queues->global.samples;
 
 	json_put(result, "queue",
-		 JSON_OBJECT({"samples", json_u64(queues->global.samples)},
-			     {"global_max", json_u64(queues->global.max)},
-			     {"global_mean", json_number(queues->global_mean)},
-			     {"local_max", json_u64(queues->local_max)}));
+		 JSON_OBJECT(
+			 {"samples", json_u64(queues->global.samples)},
+			 {"global_max", sampled ? json_u64(queues->global.max) : json_null()},
+			 {"global_mean", sampled ? json_number(queues->global_mean) : json_null()},
+			 {"local_max", json_u64(queues->local_max)}));
 }
 
 void section_tasks_text(const struct reading *reading, const struct overview *overview)

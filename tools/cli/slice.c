@@ -195,7 +195,7 @@ static const struct cli_option options[] = {
 const struct cli_command cmd_slice = {
 	.name = "slice",
 	.summary = "cut a window out of a trace, as a small dial9 file",
-	.usage = "[OPTION]... PATH... --start NS --end NS -o FILE",
+	.usage = "[OPTION]... PATH... -o FILE",
 	.description =
 		"Keeps the window's events, the whole of each poll that crosses an end, and the\n"
 		"symbols, metadata, clock syncs and task names that go with them. NS is\n"

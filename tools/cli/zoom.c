@@ -283,9 +283,10 @@ static json_t *view_json(const struct zoom_view *view)
 		JSON_MEMBERS(
 			{"duration_ns", json_u64(interval_ns(view->at))}, {"polls", polls},
 			{"workers", workers},
-			{"sample_period_ns",
-			 view->sample_period_ns ? json_u64(view->sample_period_ns) : json_null()},
-			{"expected_samples", json_number(view->expected_samples)},
+			{"sample_period_ns", json_unless_zero(view->sample_period_ns)},
+			{"expected_samples", view->sample_period_ns
+						     ? json_number(view->expected_samples)
+						     : json_null()},
 			{"threads", threads},
 			{"queue", view->depth_samples
 					  ? JSON_OBJECT({"samples", json_u64(view->depth_samples)},
