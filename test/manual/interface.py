@@ -49,7 +49,6 @@ KEYED_BY_DATA = {"event_counts": True, "refused": True, "fields": False,  # are 
 ROWS = {".marks.*[]", ".names.frames.*"}  # lists in which each place has its own meaning
 TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer",
          float: "number", type(None): "null"}
-NULL_LAST = list(TYPES.values()).index
 
 
 def commands():
@@ -81,11 +80,11 @@ def typed_keys(heading, values):
     for value in values:
         note_types(types, "", value)
     for path, seen in types.items():
-        empty = seen - {"null"} == {"array"} and not any(
-            other.startswith(path + "[") for other in types)
-        assert seen != {"null"} and not empty, f"no specimen fills {heading} {path}"
+        seen.discard("null")  # which any value is where a trace does not say
+        empty = seen == {"array"} and not any(other.startswith(path + "[") for other in types)
+        assert seen and not empty, f"no specimen fills {heading} {path}"
         if path:
-            yield f"json {heading} {path}: {' or '.join(sorted(seen, key=NULL_LAST))}"
+            yield f"json {heading} {path}: {' or '.join(sorted(seen))}"
 
 
 def outputs(where, heading):
@@ -158,6 +157,15 @@ def variables():
                     yield f"variable {name}: {'setting' if known else 'command'}"
 
 
+def words():
+    """Each check, cause and refusal that heads a row in the manual and that the source spells."""
+    source = "".join(path.read_text() for path in (SOURCE / "src/analysis").glob("*.[ch]"))
+    for page in ("commands", "findings", "profiles"):
+        for cell in re.findall(r"^\| (`[^|]*) \|", (SOURCE / f"docs/{page}.md").read_text(), re.M):
+            yield from (f"word {word}" for word in re.findall(r"`([a-z][a-z-]*)`", cell)
+                        if f'"{word}"' in source)
+
+
 def debugger_commands():
     for name in runpy.run_path(str(SOURCE / "tools/debugger/xtc_tail.py"))["COMMANDS"]:
         yield f"debugger {name}"
@@ -200,7 +208,8 @@ def present():
         where = Path(name)
         specimens.save(where)
         return {*options(), *json_keys(where), *columns(where), *pages(where), *api(where),
-                *variables(), *debugger_commands(), *constants(where), *header_names()}
+                *variables(), *words(), *debugger_commands(), *constants(where),
+                *header_names()}
 
 
 def promised():

@@ -73,7 +73,7 @@ def everything():
     """Ends with a poll that is still open, and blocked."""
     trace = add_io(add_metrics(add_incidents(stall(xtc_offcpu="bpf", **{"xtc.refused.perf": "-"}))))
     trace.event("XtcGapEvent", 260, worker_id=0, from_ns=at(255), until_ns=at(260))
-    trace.unpark(319).start(320, 4).sample(325, "parse main")
+    trace.park(313).unpark(319, sched_wait_ns=1000).start(320, 4).sample(325, "parse main")
     trace.sample(330, "fsync main", off=True, xtc_duration_ns=40 * MS, xtc_waker_tid=200,
                  xtc_waker_name="compactor")
     return trace.end(400, xtc_open=True).identify(400, xtc_reason="crash")

@@ -69,7 +69,7 @@ def test_every_option_variable_and_macro_is_documented():
     known |= {"xtc_tail_uring_" + word for word in known}  # their table leaves the prefix out
     names = {item[-1] for kind in ("command", "variable", "debugger", "macro", "inline", "column")
              for item in items(kind)}
-    names |= {option for _, option in items("option") if option.startswith("--")}
+    names |= {option for _, option in items("option")}
     assert names - known == set()
 
 
