@@ -16,6 +16,7 @@ _Noreturn void command_exit(int status);
 
 static jmp_buf ending;
 static int exit_status;
+static bool warned;
 static uint64_t output_hash; /* of the last command's status and both its streams */
 
 void command_exit(int status)
@@ -99,6 +100,7 @@ int fuzz_command(const char *words)
 	REQUIRE(!strstr(words, "--json") || is_json(&out));
 	output_hash = hash_bytes((uint64_t)exit_status, out.text, out.bytes);
 	output_hash = hash_bytes(output_hash, err.text, err.bytes);
+	warned = err.bytes;
 	free(out.text);
 	free(err.text);
 	return exit_status;
@@ -147,7 +149,7 @@ static const char *const readers[] = {
 
 #define READERS (sizeof(readers) / sizeof(*readers))
 
-/* Returns a hash of what it printed. */
+/* Returns a hash of what it printed and wrote. */
 static uint64_t read_with(const char *reader, const char *path, unsigned number, int threads)
 {
 	char words[256], *at = words;
@@ -161,9 +163,14 @@ static uint64_t read_with(const char *reader, const char *path, unsigned number,
 		sprintf(at, " %u", number);
 	if (strstr(reader, "out/"))
 		fuzz_empty_directory("out");
-	if (fuzz_command(words) == 0 && strstr(reader, "out/slice"))
-		fuzz_command("analyze --threads 1 out/slice");
-	return output_hash;
+	int status = fuzz_command(words);
+	uint64_t hash = output_hash + (strstr(reader, "out/") ? fuzz_hash_directory("out") : 0);
+
+	if (status == 0 && strstr(reader, "out/slice")) {
+		REQUIRE(fuzz_command("analyze --threads 1 out/slice") == 0);
+		REQUIRE(!warned);
+	}
+	return hash;
 }
 
 void fuzz_read(const char *path, uint8_t command, uint8_t number)

@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "trace/map.h"
+
 void fuzz_fail(const char *file, int line, const char *condition)
 {
 	dprintf(STDERR_FILENO, "%s:%d: failed: %s\n", file, line, condition);
@@ -25,6 +27,29 @@ void fuzz_empty_directory(const char *path)
 {
 	if (mkdir(path, 0700) != 0)
 		REQUIRE(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+}
+
+static uint64_t directory_hash;
+
+static int hash_entry(const char *path, const struct stat *status, int type, struct FTW *where)
+{
+	static char bytes[65536];
+	int fd = type == FTW_F ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	uint64_t hash = hash_bytes(0, path, strlen(path));
+
+	(void)status, (void)where;
+	for (ssize_t got; fd >= 0 && (got = read(fd, bytes, sizeof(bytes))) > 0;)
+		hash = hash_bytes(hash, bytes, (size_t)got);
+	/* A sum, since entries come in any order. */
+	directory_hash += hash;
+	return fd >= 0 ? close(fd) : 0;
+}
+
+uint64_t fuzz_hash_directory(const char *path)
+{
+	directory_hash = 0;
+	REQUIRE(nftw(path, hash_entry, 8, FTW_PHYS) == 0);
+	return directory_hash;
 }
 
 void fuzz_write_file(const char *path, const void *bytes, size_t size)

@@ -16,6 +16,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);
 
 /* The working directory is a private one. */
+uint64_t fuzz_hash_directory(const char *path);
 void fuzz_write_file(const char *path, const void *bytes, size_t size);
 void fuzz_empty_directory(const char *path);
 
