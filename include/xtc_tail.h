@@ -51,7 +51,8 @@ XTC_API int xtc_tail_configure(const char *name, const char *value);
 
 /*
  * Adds a key to every later segment's metadata, such as "backend" or "version", or replaces its
- * value. XTC_E_INVAL: the key is empty or the recorder's own. XTC_E_RANGE: a text passes 255 bytes.
+ * value, even that of "service" or "host". XTC_E_INVAL: the key is empty, is "boot_id" or
+ * "segment.complete", or begins with "xtc." or "runtime.". XTC_E_RANGE: a text passes 255 bytes.
  * XTC_E_RESOURCE: the program has added 64 keys already.
  */
 XTC_API int xtc_tail_metadata(const char *key, const char *value);

@@ -63,7 +63,7 @@ def test_a_program_records(program, trace):
 @every_way
 def test_a_program_runs_on_the_loop(program, trace):
     done = program("uses_loop.c", "xtc-tail-loop", trace.path, status=None)
-    if "io_uring" in done.stdout:
+    if done.returncode == 77:
         pytest.skip(done.stdout.strip())
     assert done.returncode == 0 and trace.analysis()["workers"][0]["polls"] == 2
 

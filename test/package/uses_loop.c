@@ -12,10 +12,11 @@ static void sleeper(void *arg)
 int main(int argc, char **argv)
 {
 	xtc_loop_t *loop;
+	int code = argc == 2 ? xtc_loop_init(&loop) : XTC_E_INVAL;
 
-	if (argc != 2 || xtc_loop_init(&loop) != XTC_OK) {
+	if (code != XTC_OK) {
 		puts(xtc_loop_error());
-		return 1;
+		return code == XTC_E_NOSYS ? 77 : 1;
 	}
 	return xtc_proc_spawn(loop, sleeper, NULL, NULL, NULL) != XTC_OK ||
 	       xtc_loop_run(loop) != XTC_OK || xtc_loop_fini(loop) != XTC_OK ||
