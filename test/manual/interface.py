@@ -159,9 +159,11 @@ def variables():
 
 def words():
     """Each check, cause and refusal that heads a row in the manual and that the source spells."""
-    source = "".join(path.read_text() for path in (SOURCE / "src/analysis").glob("*.[ch]"))
+    source = "".join(path.read_text() for top in ("src/analysis", "tools/cli")
+                     for path in (SOURCE / top).glob("*.[ch]"))
     for page in ("commands", "findings", "profiles"):
-        for cell in re.findall(r"^\| (`[^|]*) \|", (SOURCE / f"docs/{page}.md").read_text(), re.M):
+        text = (SOURCE / f"docs/{page}.md").read_text().partition("\n## Score")[0]
+        for cell in re.findall(r"^\| (`[^|]*) \|", text, re.M):
             yield from (f"word {word}" for word in re.findall(r"`([a-z][a-z-]*)`", cell)
                         if f'"{word}"' in source)
 
