@@ -57,17 +57,18 @@ static void add_run(struct segment *segment, const struct record *start, const s
  * A lone event stamped before its neighbours, such as a wake or a task dump, would cut its run in
  * two. Those are gathered at the end of the records and sorted, as one more run.
  */
-static void find_runs(struct merge *merge, struct segment *segment)
+void merge_find_runs(struct segment *segment)
 {
+	if (!segment->records.count)
+		return;
 	struct record *start = segment->records.items, *kept = start + 1;
 	const struct record *end = start + segment->records.count;
 	uint64_t last_ns = start->time_ns;
 
-	merge->strays.count = 0;
 	for (const struct record *at = start + 1; at < end; at++) {
 		if (at->time_ns < last_ns) {
 			if (at + 1 < end && at[1].time_ns >= last_ns) {
-				*VEC_PUSH(merge->strays) = *at;
+				*VEC_PUSH(segment->strays) = *at;
 				continue;
 			}
 			add_run(segment, start, kept);
@@ -77,17 +78,14 @@ static void find_runs(struct merge *merge, struct segment *segment)
 		*kept++ = *at;
 	}
 	add_run(segment, start, kept);
-	VEC_SORT(merge->strays, record_order);
-	for (size_t i = 0; i < merge->strays.count; i++)
-		kept[i] = merge->strays.items[i];
+	VEC_SORT(segment->strays, record_order);
+	for (size_t i = 0; i < segment->strays.count; i++)
+		kept[i] = segment->strays.items[i];
 	add_run(segment, kept, end);
 }
 
 void merge_add(struct merge *merge, struct segment *segment)
 {
-	if (!segment->records.count)
-		return;
-	find_runs(merge, segment);
 	segment->runs_left = segment->runs.count;
 	VEC_FOR (run, segment->runs)
 		push_head(merge, (struct head){run->next->time_ns, run});

@@ -119,7 +119,6 @@ void model_free(struct model *model)
 		free(*lane);
 	free(model->window.items);
 	free(model->merge.heads.items);
-	free(model->merge.strays.items);
 	free(model->tied.items);
 	free(model->open_spans.items);
 	free(model->gaps.items);

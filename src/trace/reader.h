@@ -96,9 +96,11 @@ struct segment {
 	VEC(struct event_type *) types;
 	uint64_t *tallies; /* of the events delivered, by type */
 	VEC(struct record) records;
+	VEC(struct record) describing, strays; /* scratch */
 	VEC(struct block_start) blocks;
 	uint64_t kinds; /* EVENT_BIT()s */
 	uint64_t first_scheduler_ns, last_scheduler_ns, latest_ns;
+	uint64_t wall_stamp; /* of old metadata, which stands in for a clock sync */
 	struct symbols symbols;
 	struct map stacks; /* by a hash of their addresses */
 	VEC(struct run) runs;
@@ -152,8 +154,7 @@ struct open_span {
 /* On cache lines of its own, since another thread works on it. */
 struct merge {
 	char before[CACHE_LINE_BYTES];
-	VEC(struct head) heads;    /* a heap of the runs that have records left */
-	VEC(struct record) strays; /* scratch */
+	VEC(struct head) heads; /* a heap of the runs that have records left */
 	char after[CACHE_LINE_BYTES];
 };
 
@@ -359,6 +360,8 @@ void rings_finish(struct model *model);
 void rings_free(struct model *model);
 
 /* merge.c */
+/* Reorders the records. It uses nothing of the trace, so any thread may. */
+void merge_find_runs(struct segment *segment);
 void merge_add(struct merge *merge, struct segment *segment);
 /* Returns how many it took, which is fewer than `room` only if none is left up to that time. */
 size_t merge_take(struct merge *merge, uint64_t until_ns, struct merged *into, size_t room);

@@ -17,6 +17,8 @@ void segment_free(struct segment *segment)
 	scan_forget(segment);
 	free(segment->tallies);
 	free(segment->blocks.items);
+	free(segment->describing.items);
+	free(segment->strays.items);
 	free(segment->runs.items);
 	if (segment->leaves_bytes)
 		memcpy(&segment->trace->inflated, &segment->bytes, sizeof(segment->bytes));
@@ -27,13 +29,14 @@ void segment_free(struct segment *segment)
 	free(segment);
 }
 
-static void describe(struct model *model, const struct trace_event *event, uint64_t *wall_stamp)
+static void describe(struct model *model, const struct trace_event *event)
 {
 	switch (event->type->kind) {
 	case EVENT_METADATA:
 		process_add_metadata(model->process, event);
-		if (!event_time_is_monotonic(EVENT_METADATA, event->time_ns) && !*wall_stamp)
-			*wall_stamp = event->time_ns;
+		if (!event_time_is_monotonic(EVENT_METADATA, event->time_ns) &&
+		    !event->segment->wall_stamp)
+			event->segment->wall_stamp = event->time_ns;
 		break;
 	case EVENT_CLOCK_SYNC:
 		process_add_sync(model->process, event->time_ns,
@@ -66,27 +69,44 @@ static void describe(struct model *model, const struct trace_event *event, uint6
 	}
 }
 
-static void survey(struct model *model, struct segment *segment)
+/* Copies the records that describe() wants, so that the others can be moved meanwhile. */
+static void pick_describing(struct segment *segment)
 {
-	uint64_t wanted = ~(EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1) | EVENT_BIT(EVENT_LOOP_POLL);
-	uint64_t first = UINT64_MAX, last = 0, first_scheduler = UINT64_MAX, last_scheduler = 0;
-	uint64_t wall_stamp = 0, idled_ns = 0;
+	uint64_t wanted = ~(EVENT_BIT(EVENT_FIRST_DESCRIPTIVE) - 1);
 	struct event_type *const *types = segment->types.items;
 	const struct record *end = segment->records.items + segment->records.count;
 
 	if (segment->kinds & EVENT_BIT(EVENT_SAMPLE))
 		wanted |= EVENT_BIT(EVENT_PARK) | EVENT_BIT(EVENT_UNPARK);
+	for (const struct record *record = segment->records.items; record < end; record++)
+		if (wanted >> types[record->place & RECORD_TYPE_MASK]->kind & 1)
+			*VEC_PUSH(segment->describing) = *record;
+}
+
+static void describe_all(void *argument)
+{
+	struct segment *segment = argument;
+
+	VEC_FOR (record, segment->describing) {
+		struct trace_event event = record_read(segment, record);
+		describe(segment->trace->model, &event);
+	}
+}
+
+static void measure_times(struct segment *segment)
+{
+	uint64_t first = UINT64_MAX, last = 0, first_scheduler = UINT64_MAX, last_scheduler = 0;
+	uint64_t idled_ns = 0;
+	struct event_type *const *types = segment->types.items;
+	const struct record *end = segment->records.items + segment->records.count;
+
 	for (const struct record *record = segment->records.items; record < end; record++) {
 		enum event_kind kind = types[record->place & RECORD_TYPE_MASK]->kind;
 		uint64_t time_ns = record->time_ns;
-		if (__builtin_expect((wanted >> kind & 1) != 0, 0)) {
-			struct trace_event event = record_read(segment, record);
-			describe(model, &event, &wall_stamp);
-			if (!event_time_is_monotonic(kind, time_ns))
-				continue;
-			if (kind == EVENT_LOOP_POLL)
-				idled_ns = trace_max(idled_ns, time_ns);
-		}
+		if (!event_time_is_monotonic(kind, time_ns))
+			continue;
+		if (kind == EVENT_LOOP_POLL)
+			idled_ns = trace_max(idled_ns, time_ns);
 		/* A mask, since a branch on the kind would often be mispredicted. */
 		uint64_t scheduler = -(uint64_t)(kind <= EVENT_LAST_SCHEDULER);
 		first = trace_min(first, time_ns);
@@ -99,8 +119,29 @@ static void survey(struct model *model, struct segment *segment)
 	segment->last_scheduler_ns = last_scheduler ? trace_max(last_scheduler, idled_ns) : 0;
 	segment->about.last_ns = last;
 	segment->about.first_ns = trace_min(first, last);
-	if (wall_stamp && !model->process->syncs.count)
-		process_add_sync(model->process, segment->about.first_ns, wall_stamp);
+}
+
+/* On any thread. */
+static void arrange(void *argument)
+{
+	struct segment *segment = argument;
+
+	measure_times(segment);
+	if (!segment->trace->rehearsing)
+		merge_find_runs(segment);
+}
+
+static void survey(struct model *model, struct segment *segment)
+{
+	struct job job = {arrange, segment};
+
+	pick_describing(segment);
+	crew_post(model->trace->crew, &job);
+	bool described = mem_guard(describe_all, segment);
+	if (!crew_finish(model->trace->crew, &job) || !described)
+		mem_exhausted();
+	if (segment->wall_stamp && !model->process->syncs.count)
+		process_add_sync(model->process, segment->about.first_ns, segment->wall_stamp);
 }
 
 /* Without sequence numbers a gap shows only by damage, or by a silence in the 10 ms samples. */
