@@ -236,10 +236,14 @@ static bool reserve(struct xt_arena *arena, uint64_t at, uint64_t bytes, bool *u
 		    -1, 0) != MAP_FAILED;
 }
 
+static uint64_t table_bytes(uint64_t marks)
+{
+	return page_up((marks >> 32) * sizeof(struct xt_entry));
+}
+
 static uint64_t room_at(const struct xt_arena *arena, uint64_t marks)
 {
-	uint64_t taken = (marks & UINT32_MAX) * XT_CHUNK_BYTES +
-			 page_up((marks >> 32) * sizeof(struct xt_entry));
+	uint64_t taken = (marks & UINT32_MAX) * XT_CHUNK_BYTES + table_bytes(marks);
 
 	return arena->layout.bytes - arena->layout.pool_at - taken;
 }
@@ -252,7 +256,7 @@ static uint64_t ring_bytes_after(const struct xt_arena *arena, uint64_t marks, u
 {
 	uint64_t room = room_at(arena, marks);
 	uint64_t to_come = arena->layout.max_rings - rings;
-	uint64_t kept = xt_min(to_come * XT_MIN_RING_BYTES, arena->layout.bytes / 2);
+	uint64_t kept = xt_min(to_come * page_up(XT_MIN_RING_BYTES), arena->layout.bytes / 2);
 	uint64_t spare = room - xt_min(room, kept);
 	uint64_t share = xt_max(spare - xt_min(spare, arena->layout.bytes / 8), spare / 16);
 	uint64_t wanted = xt_min(share, xt_load(xt_settings.ring_bytes));
@@ -364,7 +368,8 @@ uint32_t xt_arena_new_entries(struct xt_arena *arena)
 	/* Opened first, because anyone may read an entry once `marks` says that it exists. */
 	do
 		if ((marks >> 32) + XT_ENTRY_BATCH > XT_MAX_ENTRIES ||
-		    room_at(arena, marks) < page_up(1) || !open_entries(arena, marks >> 32))
+		    room_at(arena, marks) < table_bytes(marks + batch) - table_bytes(marks) ||
+		    !open_entries(arena, marks >> 32))
 			return 0;
 	while (!atomic_compare_exchange_weak(&arena->marks, &marks, marks + batch));
 	return (uint32_t)(marks >> 32) + 1;

@@ -93,7 +93,7 @@ static bool slot_ns(const struct trace_event *event, enum event_slot slot, uint6
 void spans_take_whole(struct model *model, const struct trace_event *event)
 {
 	enum event_slot timing = event_has(event, SLOT_START) ? SLOT_START : SLOT_DURATION;
-	uint64_t ns;
+	uint64_t ns = 0;
 
 	if (!event_has(event, timing) || !slot_ns(event, timing, &ns) || ns > event->time_ns)
 		return;

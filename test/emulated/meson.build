@@ -2,7 +2,7 @@ emulated_env = test_env
 emulated_env.set('PYTHONPATH', meson.current_source_dir())
 emulated_env.append('PYTHONPATH', meson.current_source_dir() / '..' / 'e2e')
 
-emulated_tests = {'emulator': [files('test_emulator.py'), '-p', 'conftest']}
+emulated_tests = {'emulator': files('test_emulator.py')}
 foreach name : ['crash', 'hooks', 'host', 'memory', 'stacks', 'triggers']
   emulated_tests += {name: files('../e2e/test_' + name + '.py')}
 endforeach

@@ -234,9 +234,22 @@ static void *record_together(void *unused)
 	return unused;
 }
 
+/* A ring is at least a page, so as many threads need more memory where pages pass 32K. */
+static uint64_t scale_memory(uint64_t bytes)
+{
+	char text[24];
+
+	if (getpagesize() > 32 << 10)
+		bytes *= (uint64_t)getpagesize() / (32 << 10);
+	snprintf(text, sizeof(text), "%llu", (unsigned long long)bytes);
+	ck_assert_int_eq(xtc_tail_configure("memory", text), XTC_OK);
+	return bytes;
+}
+
 START_TEST(threads_past_the_ceiling_are_counted)
 {
-	xtc_tail_configure("memory", "2M");
+	uint64_t bytes = scale_memory(2 << 20);
+
 	xtc_tail_enable(XTC_TAIL_APP);
 	pthread_barrier_init(&together, NULL, 100);
 	run_threads(100, record_together, NULL);
@@ -245,19 +258,21 @@ START_TEST(threads_past_the_ceiling_are_counted)
 	ck_assert_uint_ge(after.records, 30);
 	ck_assert_uint_ge(after.lost_no_ring, 36);
 	ck_assert_uint_eq(after.records + after.lost_no_ring, 100);
-	ck_assert_uint_le(after.memory_bytes, 2 << 20);
+	ck_assert_uint_le(after.memory_bytes, bytes);
 	ck_assert_uint_eq(after.threads, 0);
 }
 END_TEST
 
 START_TEST(the_default_memory_serves_four_thousand_threads)
 {
+	uint64_t bytes = getpagesize() > 32 << 10 ? scale_memory(256 << 20) : 256 << 20;
+
 	xtc_tail_enable(XTC_TAIL_APP);
 	pthread_barrier_init(&together, NULL, 4100);
 	run_threads(4100, record_together, NULL);
 	ck_assert_uint_ge(status().records, 4000);
 	ck_assert_uint_eq(status().records + status().lost_no_ring, 4100);
-	ck_assert_uint_le(status().memory_bytes, 256 << 20);
+	ck_assert_uint_le(status().memory_bytes, bytes);
 }
 END_TEST
 
