@@ -164,7 +164,9 @@ static uint64_t read_with(const char *reader, const char *path, unsigned number,
 	if (strstr(reader, "out/"))
 		fuzz_empty_directory("out");
 	int status = fuzz_command(words);
-	uint64_t hash = output_hash + (strstr(reader, "out/") ? fuzz_hash_directory("out") : 0);
+	/* A flame graph's page quotes its options. */
+	bool comparable = strstr(reader, "out/") && !strstr(reader, "flame.html");
+	uint64_t hash = output_hash + (comparable ? fuzz_hash_directory("out") : 0);
 
 	if (status == 0 && strstr(reader, "out/slice")) {
 		REQUIRE(fuzz_command("analyze --threads 1 out/slice") == 0);

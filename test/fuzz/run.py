@@ -14,15 +14,16 @@ from pathlib import Path
 
 import seeds
 
-# Inputs in the quick pass, and the longest input.
-TARGETS = {"dial9": (1000, 16000), "xtcl": (1000, 8000), "arena": (700, 12000),
-           "settings": (8000, 5000)}
+# Inputs in the quick pass; the longest input; and fewer edges than the seeds reach, but far more
+# than they would if they were refused at the door.
+TARGETS = {"dial9": (1000, 16000, 6000), "xtcl": (1000, 8000, 4500), "arena": (700, 12000, 5000),
+           "settings": (8000, 5000, 400)}
 SANITIZERS = {"ASAN_OPTIONS": "quarantine_size_mb=16", "UBSAN_OPTIONS": "print_stacktrace=1"}
 
 
 def fuzz(build, target, seconds, scratch):
     programs = build / "test" / "fuzz"
-    runs, longest = TARGETS[target]
+    runs, longest, least_edges = TARGETS[target]
     corpus = build / "corpus" / target if seconds else scratch / "corpus"
     for directory in (corpus, build / "found", scratch / "seeds"):
         directory.mkdir(parents=True, exist_ok=True)
@@ -46,6 +47,9 @@ def fuzz(build, target, seconds, scratch):
         print(*lines[-80:], sep="\n")
         return False
     tried, edges = re.search(r"^#(\d+)\s+DONE\s+cov: (\d+)", done.stderr, re.MULTILINE).groups()
+    if int(edges) < least_edges:
+        print(f"{target}: only {edges} edges were reached, so its seeds are being refused")
+        return False
     print(f"{target}: {tried} inputs reached {edges} edges and found nothing", flush=True)
     return True
 
