@@ -27,7 +27,8 @@ def count(test):
 
 totals = Counter()
 for build in sys.argv[1:]:
-    for line in Path(build, "meson-logs", "testlog.json").read_text().splitlines():
+    logs = Path(build, "meson-logs").glob("testlog*.json")
+    for line in (line for log in logs for line in log.read_text().splitlines()):
         test = json.loads(line)
         totals += count(test)
         for skip in re.findall(r"^SKIP.*", test.get("stdout", ""), re.MULTILINE):

@@ -52,16 +52,19 @@ e2e_tests = [
 # Those that run again in the sanitized builds.
 e2e_asan = ['libxtc', 'serve', 'verdicts', 'flags', 'explain', 'hooks', 'spill_storm', 'real_traces']
 e2e_tsan = ['spill_storm', 'threads']
+# Another test's load would be a cause that nobody planted, and makes CPU timers miss ticks.
+e2e_alone = ['corpus', 'kernel', 'recorded_stages', 'stacks', 'symbols']
 
 foreach name : e2e_tests
   test(
     name,
     pytest,
     args: ['-q', '-rs', '-p', 'no:cacheprovider', files('test_' + name + '.py')],
-    suite: ['e2e'] + (name in e2e_asan ? ['asan'] : []) + (name in e2e_tsan ? ['tsan'] : []),
+    suite: ['e2e'] + (name in e2e_asan ? ['asan'] : []) + (name in e2e_tsan ? ['tsan'] : [])
+    + (name in e2e_alone ? ['alone'] : []),
     env: test_env,
-    # Another test's load would be a cause that nobody planted, and makes CPU timers miss ticks.
-    is_parallel: name not in ['corpus', 'kernel', 'recorded_stages', 'stacks', 'symbols'],
+    is_parallel: name not in e2e_alone,
+    priority: name in ['pages', 'spill_storm'] ? 1 : 0,
     timeout: 600,
   )
 endforeach

@@ -31,6 +31,8 @@ if with_tools
   unit_tests += {'parcel': [ship_dep, cli_text_dep], 'store': [store_dep, cli_text_dep]}
 endif
 
+unit_threaded = ['library', 'loop', 'recorder', 'stats_registry', 'stats_segment', 'stats_values']
+
 foreach name, deps : unit_tests
   test(
     name,
@@ -41,7 +43,7 @@ foreach name, deps : unit_tests
       link_with: unit_main,
       dependencies: [check_dep, deps],
     ),
-    suite: 'unit',
+    suite: ['unit'] + (name in unit_threaded ? ['tsan'] : []),
     env: test_env,
     timeout: 300,
   )
