@@ -49,7 +49,9 @@ struct xt_sampler_wish {
 struct xt_sampler_calls {
 	const char *version;
 
-	/* First, once in each process. Whatever a parent left is abandoned. */
+	/* A process may hold several recorders. True only for the first that asks, for good. */
+	bool (*claim)(const void *recorder);
+	/* Then, once in each process. Whatever a parent left is abandoned. */
 	void (*open)(const struct xt_sampler_host *host);
 	/* Returns the sources that are now recording. */
 	unsigned (*configure)(const struct xt_sampler_wish *wish);

@@ -35,6 +35,14 @@ static struct sampler {
 	uint64_t due_ns, scanned_ns, scan_cost_ns;
 } sampler;
 
+static bool claim(const void *recorder)
+{
+	static const void *_Atomic owner;
+	const void *earlier = NULL;
+
+	return atomic_compare_exchange_strong(&owner, &earlier, recorder) || earlier == recorder;
+}
+
 static void open_samplers(const struct xt_sampler_host *recorder)
 {
 	sampler = (struct sampler){0};
@@ -314,5 +322,5 @@ static unsigned unwind_fault(const struct xt_sampler_host *recorder, const void 
 	return stack.depth;
 }
 
-XTC_API const struct xt_sampler_calls xtc_tail_sampler_ = {XT_VERSION, open_samplers, configure,
-							   work,       take,          unwind_fault};
+XTC_API const struct xt_sampler_calls xtc_tail_sampler_ = {
+	XT_VERSION, claim, open_samplers, configure, work, take, unwind_fault};

@@ -8,6 +8,44 @@
 
 static const struct xt_sampler_calls *_Atomic loaded;
 
+/* An ELF note, by which other copies of the recorder know of one that is part of the program. */
+#define MARK "xtc-tail recorder"
+__asm__(".pushsection .note.xtc-tail, \"a\", %note\n"
+	".balign 4\n"
+	".long 2f - 1f, 0, 1\n"
+	"1: .asciz \"" MARK "\"\n"
+	"2: .balign 4\n"
+	".popsection");
+
+/* The first module is the program. */
+static int find_mark(struct dl_phdr_info *program, size_t size, void *unused)
+{
+	bool marked = false, ours = false;
+
+	(void)size, (void)unused;
+	for (int i = 0; i < program->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
+		uintptr_t start = program->dlpi_addr + segment->p_vaddr;
+
+		ours |= segment->p_type == PT_LOAD && (uintptr_t)&loaded - start < segment->p_memsz;
+		/* NOLINTBEGIN(performance-no-int-to-ptr) */
+		marked |= segment->p_type == PT_NOTE &&
+			  memmem((const void *)start, segment->p_memsz, MARK, sizeof(MARK));
+		/* NOLINTEND(performance-no-int-to-ptr) */
+	}
+	return marked && !ours ? 1 : -1;
+}
+
+bool xt_library_is_the_programs(void)
+{
+	static _Atomic int found;
+
+	/* Once, since a forked child may find the loader locked. */
+	if (!xt_load(found))
+		xt_store(found, dl_iterate_phdr(find_mark, NULL));
+	return xt_load(found) > 0;
+}
+
 /* Beside the recorder, so that two files copied into a container find each other. */
 static bool find_beside_self(struct xt_text *path)
 {
@@ -83,9 +121,19 @@ const struct xt_sampler_calls *xt_library_load(struct xt_text *why)
 
 	if (!library)
 		return calls;
+	/* It is opened all the same, so that the program's copy finds it by name. */
+	if (xt_library_is_the_programs()) {
+		xt_text_add(why,
+			    "the copy of the recorder that is linked into the program has them");
+		return NULL;
+	}
 	calls = dlsym(library, XT_SAMPLE_ENTRY);
 	if (!calls || strcmp(calls->version, XT_VERSION) != 0) {
 		xt_text_add(why, XT_SAMPLE_LIBRARY " is not of version " XT_VERSION);
+		return NULL;
+	}
+	if (!calls->claim(&loaded)) {
+		xt_text_add(why, "another copy of the recorder in this process has them");
 		return NULL;
 	}
 	xt_release(loaded, calls);

@@ -142,8 +142,9 @@ static bool load(void)
 		return true;
 	}
 	note("xtc.refused.library", why);
-	xt_report(wanted_sources() && !atomic_exchange(&said, true) ? XT_ALSO_STDERR
-								    : XT_STATUS_ONLY,
+
+	bool surprising = wanted_sources() && !xt_library_is_the_programs();
+	xt_report(surprising && !atomic_exchange(&said, true) ? XT_ALSO_STDERR : XT_STATUS_ONLY,
 		  XTC_E_NOSYS, 0, "no stacks: ", why);
 	return false;
 }

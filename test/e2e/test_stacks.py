@@ -7,7 +7,7 @@ import platform
 import shutil
 
 import pytest
-from harness import run, xtc_tail
+from harness import BUILD, run, xtc_tail
 from sampling import TIERS, Sampled, in_order, install, needs_sampler, require, sample
 from scenarios import MS, PROGRAMS, needs_root, unprivileged
 
@@ -354,3 +354,16 @@ def test_a_missing_library_is_a_status(open_dir):
     assert trace.done.stderr.count("xtc-tail: no stacks: ") == 1
     report = xtc_tail("doctor", trace.path, "--fail-on", "warning", status=1).stdout
     assert "There are no stacks" in report and "Put libxtc_tail_sample.so beside" in report
+
+
+def test_a_program_with_its_own_recorder_keeps_the_samplers(open_dir):
+    trace = record(open_dir, "timer", PROGRAMS / "stack_scenarios_static", "shares")
+    assert "no stacks" not in trace.done.stderr and trace.under("seventy").total() > 20
+
+
+def test_a_second_recorder_is_refused_the_samplers(open_dir):
+    shutil.copy(BUILD / "src" / "libxtc_tail.so.1", open_dir / "second.so")
+    install(open_dir)
+    done = run(PROGRAMS / "recorder_twice", open_dir / "libxtc_tail.so.1", open_dir / "second.so")
+    assert done.stdout.split() == [str(CPU), "0"]
+    assert "no stacks: another copy of the recorder" in done.stderr

@@ -61,6 +61,12 @@ foreach name, frames : {'stack_scenarios': '-fomit-frame-pointer', 'stack_scenar
     dependencies: [scenario_dep, xtc_tail_dep, dependency('dl')],
   )
 endforeach
+executable(
+  'stack_scenarios_static',
+  'stack_scenarios.c',
+  dependencies: [scenario_dep, xtc_tail_static_dep, dependency('dl')],
+)
+executable('recorder_twice', 'recorder_twice.c', include_directories: public_inc, dependencies: dependency('dl'))
 foreach letter : ['a', 'b']
   shared_module('stack_plugin_' + letter, 'stack_plugin.c', c_args: '-DPLUGIN_FUNCTION=plugin_' + letter)
 endforeach
