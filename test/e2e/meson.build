@@ -49,8 +49,8 @@ e2e_tests = [
   'verdicts',
 ]
 
-# Those that run again in the sanitized builds.
-e2e_asan = ['libxtc', 'serve', 'verdicts', 'flags', 'explain', 'hooks', 'spill_storm', 'real_traces']
+# Those that run again in the sanitized builds. The fuzzers also run every reading command there.
+e2e_asan = ['libxtc', 'serve', 'flags', 'explain', 'hooks', 'spill_storm', 'real_traces']
 e2e_tsan = ['spill_storm', 'threads']
 # Another test's load would be a cause that nobody planted, and makes CPU timers miss ticks.
 e2e_alone = ['corpus', 'kernel', 'recorded_stages', 'stacks', 'symbols']

@@ -13,7 +13,7 @@ def storm(tmp_path_factory):
 
 def test_no_record_is_torn_repeated_reordered_or_unaccounted_for(storm):
     events = storm.fields("XtcApp", "Wide")
-    assert storm.said["spills"][0] >= 2000
+    assert storm.said["spills"][0] >= storm.said["wanted"][0] >= 600
     assert len(storm.segments()) == storm.said["spills"][0] + 2
 
     last = {}

@@ -11,7 +11,11 @@
 #include "recorded.h"
 
 #define WRITERS 4
+#ifdef __SANITIZE_THREAD__
+#define SPILLS 600 /* each takes ten times as long; this many still include a burst */
+#else
 #define SPILLS 2000
+#endif
 #define HANDLER_KIND 200
 #define EVENTS_A_SPILL 32
 
@@ -119,6 +123,7 @@ SCENARIO(storm)
 	}
 	spill();
 	scenario_say("written", written + atomic_load(&from_handlers));
+	scenario_say("wanted", SPILLS);
 	scenario_say("spills", atomic_load(&spills));
 	scenario_say("refusals", atomic_load(&refusals));
 	scenario_say("interrupted", status().lost_interrupted);

@@ -7,7 +7,8 @@ unit_tests += {
   'stats_segment': xtc_tail_static_dep,
   'stats_values': [xtc_tail_dep, threads_dep, m_dep],
 }
-foreach name : ['clock', 'parse', 'recorder', 'untrusted_arena']
+# The first two are long, and are arithmetic that no machine changes.
+foreach name : (meson.is_cross_build() ? [] : ['clock', 'untrusted_arena']) + ['parse', 'recorder']
   unit_tests += {name: xtc_tail_static_dep}
 endforeach
 if uring_dep.found()
