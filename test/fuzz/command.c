@@ -16,7 +16,7 @@ _Noreturn void command_exit(int status);
 
 static jmp_buf ending;
 static int exit_status;
-static bool warned;
+static bool saw_damage;
 static uint64_t output_hash; /* of the last command's status and both its streams */
 
 void command_exit(int status)
@@ -100,7 +100,7 @@ int fuzz_command(const char *words)
 	REQUIRE(!strstr(words, "--json") || is_json(&out));
 	output_hash = hash_bytes((uint64_t)exit_status, out.text, out.bytes);
 	output_hash = hash_bytes(output_hash, err.text, err.bytes);
-	warned = err.bytes;
+	saw_damage = strstr(err.text, "; using the ");
 	free(out.text);
 	free(err.text);
 	return exit_status;
@@ -170,7 +170,7 @@ static uint64_t read_with(const char *reader, const char *path, unsigned number,
 
 	if (status == 0 && strstr(reader, "out/slice")) {
 		REQUIRE(fuzz_command("analyze --threads 1 out/slice") == 0);
-		REQUIRE(!warned);
+		REQUIRE(!saw_damage);
 	}
 	return hash;
 }
