@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 KIB = 1024
@@ -33,6 +34,13 @@ def descriptors(proc):
     return count
 
 
+def mappings(proc):
+    """But for the unwinder's one copy of each module, which waits for a first sample there."""
+    lines = [line.split() for line in (proc / "maps").read_text().splitlines()]
+    starts = Counter(line[5] for line in lines if int(line[4]) and not int(line[2], 16))
+    return len(lines) - sum(count > 1 for count in starts.values())
+
+
 def read(report):
     proc = Path("/proc", str(report["pid"]))
     status = dict(re.findall(r"(\w+):\s+(\d+)", (proc / "status").read_text()))
@@ -40,7 +48,7 @@ def read(report):
     return {
         "resident_bytes": (int(status["RssAnon"]) + int(status["RssShmem"])) * KIB,
         "mapped_bytes": int(status["VmSize"]) * KIB,
-        "mappings": (proc / "maps").read_text().count("\n"),
+        "mappings": mappings(proc),
         "descriptors": descriptors(proc),
         "threads": int(status["Threads"]),
         **({"timers": timers.read_text().count("ClockID")} if timers.exists() else {}),
