@@ -23,6 +23,14 @@ add_project_arguments(
   language: 'c',
 )
 
+# Skylake and its heirs do not cache a jump that crosses 32 bytes, which slows a hook by an eighth.
+if host_machine.cpu_family() == 'x86_64'
+  add_project_arguments(
+    cc.first_supported_argument('-mbranches-within-32B-boundaries', '-Wa,-mbranches-within-32B-boundaries'),
+    language: 'c',
+  )
+endif
+
 public_inc = include_directories('include')
 src_inc = include_directories('include', 'src')
 
