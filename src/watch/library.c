@@ -6,16 +6,9 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-static const struct xt_sampler_calls *_Atomic loaded;
+#include "watch/mark.h"
 
-/* An ELF note, by which other copies of the recorder know of one that is part of the program. */
-#define MARK "xtc-tail recorder"
-__asm__(".pushsection .note.xtc-tail, \"a\", %note\n"
-	".balign 4\n"
-	".long 2f - 1f, 0, 1\n"
-	"1: .asciz \"" MARK "\"\n"
-	"2: .balign 4\n"
-	".popsection");
+static const struct xt_sampler_calls *_Atomic loaded;
 
 /* The first module is the program. */
 static int find_mark(struct dl_phdr_info *program, size_t size, void *unused)
@@ -30,7 +23,7 @@ static int find_mark(struct dl_phdr_info *program, size_t size, void *unused)
 		ours |= segment->p_type == PT_LOAD && (uintptr_t)&loaded - start < segment->p_memsz;
 		/* NOLINTBEGIN(performance-no-int-to-ptr) */
 		marked |= segment->p_type == PT_NOTE &&
-			  memmem((const void *)start, segment->p_memsz, MARK, sizeof(MARK));
+			  memmem((const void *)start, segment->p_memsz, xt_mark, sizeof(XT_MARK));
 		/* NOLINTEND(performance-no-int-to-ptr) */
 	}
 	return marked && !ours ? 1 : -1;

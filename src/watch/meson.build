@@ -6,6 +6,7 @@ recorder_sources += files(
   'fault_stack.c',
   'helper.c',
   'library.c',
+  'mark.c',
   'os.c',
   'rights.c',
   'shelter.c',

@@ -364,6 +364,6 @@ def test_a_program_with_its_own_recorder_keeps_the_samplers(open_dir):
 def test_a_second_recorder_is_refused_the_samplers(open_dir):
     shutil.copy(BUILD / "src" / "libxtc_tail.so.1", open_dir / "second.so")
     install(open_dir)
-    done = run(PROGRAMS / "recorder_twice", open_dir / "libxtc_tail.so.1", open_dir / "second.so")
+    done = run(PROGRAMS / "recorder_twice", "./libxtc_tail.so.1", "./second.so", cwd=open_dir)
     assert done.stdout.split() == [str(CPU), "0"]
     assert "no stacks: another copy of the recorder" in done.stderr

@@ -5,8 +5,12 @@
 #include <sys/eventfd.h>
 
 #include "record/sys.h"
+#include "watch/mark.h"
 
 #define PLANTED __attribute__((noinline, visibility("default")))
+
+/* So the preloaded recorder does not leave the samplers to the command's own. */
+const char xt_mark[] = XT_MARK;
 
 static volatile uint64_t work;
 
