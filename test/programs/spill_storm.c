@@ -123,7 +123,6 @@ SCENARIO(storm)
 	}
 	spill();
 	scenario_say("written", written + atomic_load(&from_handlers));
-	scenario_say("wanted", SPILLS);
 	scenario_say("spills", atomic_load(&spills));
 	scenario_say("refusals", atomic_load(&refusals));
 	scenario_say("interrupted", status().lost_interrupted);
