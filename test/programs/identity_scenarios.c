@@ -12,7 +12,6 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -77,14 +76,6 @@ SCENARIO(checks_that_it_has_none)
 	afterwards();
 }
 
-static int count_threads(void)
-{
-	struct stat tasks;
-
-	REQUIRE(stat("/proc/self/task", &tasks) == 0);
-	return (int)tasks.st_nlink - 2;
-}
-
 /* As a shell's subshell does for `su`. The middle process has recorded nothing. */
 SCENARIO(gives_up_root_in_a_vfork_child)
 {
@@ -94,7 +85,7 @@ SCENARIO(gives_up_root_in_a_vfork_child)
 		/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork):
 		 * it is what is tested. */
 		if ((child = vfork()) == 0)
-			_exit(setuid(NOBODY) != 0 || count_threads() != 1);
+			_exit(setuid(NOBODY) != 0 || scenario_count_threads() != 1);
 		/* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
 		scenario_reap(child);
 		_exit(0);

@@ -53,17 +53,18 @@ executable('limit_scenarios', 'limit_scenarios.c', dependencies: [scenario_dep, 
 if add_languages('cpp', native: false, required: false)
   executable('throws', 'throws.cpp', cpp_args: '-fomit-frame-pointer')
 endif
+stack_sources = files('stack_scenarios.c', 'stack_hosts.c')
 foreach name, frames : {'stack_scenarios': '-fomit-frame-pointer', 'stack_scenarios_framed': '-fno-omit-frame-pointer'}
   executable(
     name,
-    'stack_scenarios.c',
+    stack_sources,
     c_args: ['-g', frames],
     dependencies: [scenario_dep, xtc_tail_dep, dependency('dl')],
   )
 endforeach
 executable(
   'stack_scenarios_static',
-  'stack_scenarios.c',
+  stack_sources,
   dependencies: [scenario_dep, xtc_tail_static_dep, dependency('dl')],
 )
 executable('recorder_twice', 'recorder_twice.c', include_directories: public_inc, dependencies: dependency('dl'))

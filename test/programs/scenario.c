@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -39,6 +40,14 @@ void scenario_sleep_ms(unsigned ms)
 
 	while (nanosleep(&left, &left) != 0)
 		continue;
+}
+
+unsigned scenario_count_threads(void)
+{
+	struct stat tasks;
+
+	REQUIRE(stat("/proc/self/task", &tasks) == 0);
+	return (unsigned)tasks.st_nlink - 2;
 }
 
 pthread_t scenario_thread(void *(*run)(void *), void *argument)

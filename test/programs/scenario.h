@@ -28,6 +28,7 @@ void scenario_say(const char *key, uint64_t value);
 
 uint64_t scenario_now_ns(void);
 void scenario_sleep_ms(unsigned ms);
+unsigned scenario_count_threads(void);
 pthread_t scenario_thread(void *(*run)(void *), void *argument);
 
 /* Runs a function on a thread of its own, to the end. */

@@ -1,44 +1,32 @@
 /* Programs whose stacks and times are known. The environment switches recording on. */
-#include <arpa/inet.h>
 #include <dlfcn.h>
-#include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
-#include <linux/io_uring.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 #include <xtc_tail.h>
 
-#include "burn.h"
 #include "scenario.h"
-
-#define NOBODY 65534
-
-#define BURNS(name, ms)                                                                            \
-	DISTINCT static void name(void)                                                            \
-	{                                                                                          \
-		burn_ms(ms);                                                                       \
-		__asm__ volatile("# " #name);                                                      \
-	}
+#include "stack_work.h"
 
 BURNS(seventy, 560)
 BURNS(twenty, 160)
 BURNS(ten, 80)
-BURNS(spins, 150)
-BURNS(spins_too, 150)
-BURNS(in_child, 200)
+
+DISTINCT void spins(void)
+{
+	burn_ms(150);
+	NO_TAIL_CALL();
+}
 
 DISTINCT static void in_the_kernel(unsigned ms)
 {
@@ -50,7 +38,7 @@ DISTINCT static void in_the_kernel(unsigned ms)
 	close(fd);
 }
 
-DISTINCT static void poll_named(const char *name, void (*run)(void))
+DISTINCT void poll_named(const char *name, void (*run)(void))
 {
 	xtc_tail_task_t task = {0};
 
@@ -63,7 +51,7 @@ DISTINCT static void poll_named(const char *name, void (*run)(void))
 	scenario_sleep_ms(30);
 }
 
-static void nothing(void)
+void nothing(void)
 {
 }
 
@@ -120,7 +108,7 @@ DISTINCT static void sleeps(void)
 	REQUIRE(nanosleep(&left, NULL) == stale[0]);
 }
 
-DISTINCT static void calls_sleeps(void)
+DISTINCT void calls_sleeps(void)
 {
 	sleeps();
 	NO_TAIL_CALL();
@@ -377,185 +365,6 @@ SCENARIO(hostile)
 	}
 }
 
-SCENARIO(busy_child)
-{
-	pid_t child = fork();
-
-	if (child == 0) {
-		in_child();
-		_exit(0);
-	}
-	scenario_say("tid", (uint64_t)gettid());
-	poll_named("spin", spins);
-	poll_named("sleep", calls_sleeps);
-	scenario_reap(child);
-}
-
-static void *spin_late(void *block_signals)
-{
-	sigset_t all;
-
-	sigfillset(&all);
-	if (block_signals)
-		pthread_sigmask(SIG_BLOCK, &all, NULL);
-	pthread_setname_np(pthread_self(), "latecomer");
-	spins_too();
-	spins_too();
-	if (block_signals)
-		spins_too();
-	return NULL;
-}
-
-SCENARIO(late_thread)
-{
-	scenario_sleep_ms(30);
-	scenario_on_thread(spin_late, NULL);
-}
-
-SCENARIO(deaf_thread)
-{
-	scenario_on_thread(spin_late, &ready);
-}
-
-/* The kernel's thread polls for a while each time that it is woken, and then sleeps. */
-SCENARIO(kernel_thread)
-{
-	struct io_uring_params params = {.flags = IORING_SETUP_SQPOLL, .sq_thread_idle = 100};
-
-	poll_named("first", nothing);
-
-	int fd = (int)syscall(SYS_io_uring_setup, 1, &params);
-	scenario_say("has_ring", fd >= 0);
-	for (int i = 0; fd >= 0 && i < 4; i++) {
-		REQUIRE(syscall(SYS_io_uring_enter, fd, 0, 0, IORING_ENTER_SQ_WAKEUP, NULL, 0) ==
-			0);
-		scenario_sleep_ms(150);
-	}
-}
-
-static pthread_barrier_t barrier;
-
-static void *spin_in_a_crowd(void *unused)
-{
-	pthread_barrier_wait(&barrier);
-	/* Several ticks, since a CPU timer fires only at one that finds its thread running. */
-	burn_ms(40);
-	pthread_barrier_wait(&barrier);
-	return unused;
-}
-
-SCENARIO(crowd)
-{
-	enum {
-		THREADS = 40
-	};
-	pthread_t threads[THREADS];
-
-	pthread_barrier_init(&barrier, NULL, THREADS + 1);
-	for (int i = 0; i < THREADS; i++)
-		threads[i] = scenario_thread(spin_in_a_crowd, NULL);
-	/* Switching it on again finds every thread before it returns. */
-	xtc_tail_enable(xtc_tail_enable(0));
-	pthread_barrier_wait(&barrier);
-	pthread_barrier_wait(&barrier);
-	for (int i = 0; i < THREADS; i++)
-		pthread_join(threads[i], NULL);
-}
-
-static void count_signal(int number)
-{
-	(void)number;
-	interruptions++;
-}
-
-SCENARIO(own_signal)
-{
-	struct sigaction now;
-
-	signal(SIGURG, count_signal);
-	xtc_tail_enable(XTC_TAIL_CPU);
-	spins();
-	REQUIRE(sigaction(SIGURG, NULL, &now) == 0 && now.sa_handler == count_signal);
-	scenario_say("interruptions", interruptions);
-}
-
-SCENARIO(resets_everything)
-{
-	struct stat file;
-
-	poll_named("warm-up", nothing);
-	for (int number = 1; number < NSIG; number++)
-		signal(number, SIG_DFL);
-	for (int fd = 3; fd < 256; fd++)
-		close(fd);
-	for (int fd = 3; fd < 64; fd++)
-		REQUIRE(open("own", O_RDWR | O_CREAT, 0600) == fd);
-	poll_named("spin", spins);
-	poll_named("sleep", calls_sleeps);
-	for (int fd = 3; fd < 64; fd++)
-		REQUIRE(fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && !file.st_size);
-}
-
-static void *outlive_main(void *unused)
-{
-	spins();
-	printf("unflushed 1\n");
-	return unused;
-}
-
-SCENARIO(main_leaves_first)
-{
-	scenario_thread(outlive_main, NULL);
-	pthread_exit(NULL);
-}
-
-/* As nginx does. */
-static void drop_root_in_child(bool through_libc)
-{
-	pid_t child = fork();
-
-	if (child == 0) {
-		REQUIRE(setgid(NOBODY) == 0);
-		REQUIRE((through_libc ? setuid(NOBODY) : syscall(SYS_setuid, NOBODY)) == 0);
-		poll_named("warm-up", nothing);
-		poll_named("spin", spins);
-		poll_named("sleep", calls_sleeps);
-		exit(0);
-	}
-	scenario_reap(child);
-}
-
-SCENARIO(child_drops_root)
-{
-	drop_root_in_child(true);
-}
-
-SCENARIO(child_drops_root_unseen)
-{
-	drop_root_in_child(false);
-}
-
-static void say_status(void)
-{
-	xtc_tail_status_t status = {sizeof(status)};
-	struct stat tasks;
-
-	REQUIRE(xtc_tail_status(&status) == XTC_OK && stat("/proc/self/task", &tasks) == 0);
-	scenario_say("live", status.sources_live);
-	scenario_say("threads", tasks.st_nlink - 2);
-}
-
-SCENARIO(switching)
-{
-	say_status();
-	xtc_tail_enable(XTC_TAIL_ALL);
-	say_status();
-	spins();
-	xtc_tail_enable(XTC_TAIL_SCHED);
-	say_status();
-	spins_too();
-}
-
 DISTINCT static void cpp_function(void) __asm__("_ZN5store5Table6lookupEi");
 DISTINCT static void rust_function(void) __asm__("_ZN5store5table6rehash17h0123456789abcdefE");
 BURNS(cpp_function, 250)
@@ -566,25 +375,4 @@ SCENARIO(mangled)
 	cpp_function();
 	rust_function();
 	NO_TAIL_CALL();
-}
-
-SCENARIO(backlog)
-{
-	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-	socklen_t length = sizeof(address);
-	int listener = socket(AF_INET, SOCK_STREAM, 0), client = -1;
-	char bytes[16];
-
-	REQUIRE(bind(listener, (void *)&address, length) == 0 && listen(listener, 7) == 0 &&
-		getsockname(listener, (void *)&address, &length) == 0);
-	for (int i = 0; i < 3; i++)
-		REQUIRE(connect(client = socket(AF_INET, SOCK_STREAM, 0), (void *)&address,
-				length) == 0);
-	spins();
-	scenario_sleep_ms(250);
-	scenario_say("port", ntohs(address.sin_port));
-	scenario_say("listener", (uint64_t)listener);
-	scenario_say("client", (uint64_t)client);
-	REQUIRE(accept(listener, NULL, NULL) >= 0 && write(client, "hello", 5) == 5);
-	REQUIRE(recv(client, bytes, sizeof(bytes), MSG_DONTWAIT) < 0 && errno == EAGAIN);
 }
