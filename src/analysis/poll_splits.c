@@ -165,8 +165,7 @@ static void conclude(struct poll_splits *self, struct draft *draft)
 {
 	struct poll_split *time = &draft->time;
 	uint64_t wall_ns = time->end_ns - time->start_ns;
-	/* eBPF's records are here if the helper has taken readings, or has passed one of them on.
-	 */
+	/* eBPF's records are here if the helper has taken readings, or the poll has one. */
 	bool measured =
 		self->has_intervals &&
 		(draft->has_queued || (!draft->open && draft->blocked_ns + draft->preempted_ns));

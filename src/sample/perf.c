@@ -289,7 +289,7 @@ void perf_catch_up(void)
 void perf_drain(void)
 {
 	/* A sample that has the names read must not be in a ring, which is emptied meanwhile. */
-	drain_all(kernel_names_are_unread() || perf.oldest ? set_aside : record);
+	drain_all(kernel_names_are_unread() ? set_aside : record);
 	perf_catch_up();
 }
 

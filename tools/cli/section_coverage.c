@@ -102,11 +102,10 @@ json_t *census_json(const struct census *census)
 
 static json_t *process_json(const struct trace_process *process)
 {
-	json_t *object = JSON_OBJECT({"process", json_text(process->name)},
-				     {"service", json_text(process->service)},
-				     {"host", json_text(process->host)},
-				     {"pid", process->pid ? json_u64(process->pid) : json_null()},
-				     {"segments", json_u64(process->segments)});
+	json_t *object = JSON_OBJECT(
+		{"process", json_text(process->name)}, {"service", json_text(process->service)},
+		{"host", json_text(process->host)}, {"pid", json_unless_zero(process->pid)},
+		{"segments", json_u64(process->segments)});
 
 	return json_add(json_add_time(object, "start", process, process->first_ns),
 			JSON_MEMBERS({"end_ns", json_u64(process->last_ns)},

@@ -255,7 +255,7 @@ static json_t *thread_json(const struct zoom_view *view, const struct zoom_threa
 		{"on_cpu_samples", json_u64(row->on_cpu)},
 		{"off_cpu_samples", json_u64(row->off_cpu)},
 		{"estimated_cpu_ns", json_u64(row->cpu_ns)},
-		{"mean_gap_ns", row->mean_gap_ns ? json_u64(row->mean_gap_ns) : json_null()},
+		{"mean_gap_ns", json_unless_zero(row->mean_gap_ns)},
 		{"max_gap_ns", row->mean_gap_ns ? json_u64(row->longest_gap_ns) : json_null()},
 		{"top_frame", json_text(top_frame(row))});
 }
