@@ -50,7 +50,7 @@ static void *spin_late(void *block_signals)
 
 SCENARIO(late_thread)
 {
-	scenario_sleep_ms(30);
+	outlast_first_scans();
 	scenario_on_thread(spin_late, NULL);
 }
 

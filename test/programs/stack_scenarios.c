@@ -51,6 +51,12 @@ DISTINCT void poll_named(const char *name, void (*run)(void))
 	scenario_sleep_ms(30);
 }
 
+void outlast_first_scans(void)
+{
+	burn_ms(60);
+	scenario_sleep_ms(600);
+}
+
 void nothing(void)
 {
 }
@@ -326,6 +332,8 @@ SCENARIO(plugins)
 
 SCENARIO(replaced_plugin)
 {
+	outlast_first_scans();
+
 	void *plugin = dlopen("./libstack_plugin_a.so", RTLD_NOW);
 
 	REQUIRE(rename("libstack_plugin_b.so", "libstack_plugin_a.so") == 0);

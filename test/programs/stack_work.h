@@ -14,6 +14,12 @@
 /* Runs a function as a task's one poll, and then parks for 30 ms. */
 void poll_named(const char *name, void (*run)(void));
 
+/*
+ * The samplers ration their scans of threads and modules by what the last one cost, and in an
+ * emulator the first is dear. This causes it, and waits until it has been paid for.
+ */
+void outlast_first_scans(void);
+
 void nothing(void);
 void spins(void);        /* for 150 ms */
 void calls_sleeps(void); /* for 150 ms */
