@@ -37,7 +37,12 @@ struct thread_struct {
 	} uw;
 };
 
+struct sched_entity {
+	__u64 sum_exec_runtime;
+};
+
 struct task_struct {
+	struct sched_entity se;
 	unsigned int __state, flags;
 	void *stack;
 	int pid, tgid;
@@ -70,6 +75,7 @@ __u64 lost;
 struct away {
 	struct sampler_return record; /* `since_ns` is 0 unless the thread is being followed */
 	__u64 least_ns;               /* a shorter absence is not worth a record */
+	__u64 cpu_ns;                 /* as it left */
 	__u64 blocks_paid_ns, preemptions_paid_ns;
 };
 
@@ -195,6 +201,25 @@ static __always_inline int is_recorders(struct task_struct *task)
 	return ours;
 }
 
+/* As a thread leaves, this finds nothing to end, unless the kernel did not show its return. */
+static __always_inline void come_back(struct task_struct *task, int is_leaving)
+{
+	struct away *away = away_of(task);
+
+	if (!away || !away->record.head.since_ns)
+		return;
+
+	__u64 away_ns = bpf_ktime_get_ns() - away->record.head.since_ns;
+	__u64 ran_ns = is_leaving ? task->se.sum_exec_runtime - away->cpu_ns : 0;
+
+	away_ns -= ran_ns < away_ns ? ran_ns : away_ns;
+	away->record.until_ns = away->record.head.since_ns + away_ns;
+	away->record.head.flags |= SAMPLER_RETURN;
+	if (away_ns >= away->least_ns)
+		send(&away->record, sizeof(away->record));
+	away->record.head.since_ns = 0;
+}
+
 static __always_inline void depart(void *context, struct task_struct *task,
 				   struct task_struct *next, int preempted)
 {
@@ -202,6 +227,7 @@ static __always_inline void depart(void *context, struct task_struct *task,
 	__u32 state = LANE_NONE;
 	int id = task->pid;
 
+	come_back(task, 1);
 	if (task->__state & TASK_DEAD) {
 		bpf_map_delete_elem(&absences, &id);
 		return;
@@ -228,6 +254,7 @@ static __always_inline void depart(void *context, struct task_struct *task,
 	if (!head->tid)
 		head->tid = tid_of(task);
 	away->record.woken_ns = 0;
+	away->cpu_ns = task->se.sum_exec_runtime;
 	/* Nothing says whether a thread that is no worker is idle, so it gets a tenth as much. */
 	away->least_ns = state == LANE_NONE ? 10 * MS : 200 * US;
 	/* Where the helper shares a CPU with a worker, each tick would make a stack for the next.
@@ -242,19 +269,6 @@ static __always_inline void depart(void *context, struct task_struct *task,
 	}
 }
 
-static __always_inline void come_back(struct task_struct *task)
-{
-	struct away *away = away_of(task);
-
-	if (!away || !away->record.head.since_ns)
-		return;
-	away->record.until_ns = bpf_ktime_get_ns();
-	away->record.head.flags |= SAMPLER_RETURN;
-	if (away->record.until_ns - away->record.head.since_ns >= away->least_ns)
-		send(&away->record, sizeof(away->record));
-	away->record.head.since_ns = 0;
-}
-
 SEC("tp_btf/sched_switch")
 int on_switch(__u64 *context)
 {
@@ -263,7 +277,7 @@ int on_switch(__u64 *context)
 	if (previous->tgid == process)
 		depart(context, previous, next, (__u8)context[0]);
 	if (next->tgid == process)
-		come_back(next);
+		come_back(next, 0);
 	return 0;
 }
 

@@ -180,9 +180,12 @@ static bool extend_reported(struct thread *thread, uint64_t now_ns, bool flush)
 		return false;
 
 	uint64_t cpu_ns = thread_cpu_ns(thread);
+	/* It may be running again already, which only a second look can show. */
+	bool confirmed = absence->cpu_ns || flush;
+
 	absence->cpu_ns = absence->cpu_ns ? absence->cpu_ns : cpu_ns;
 	absence->ongoing = cpu_ns && cpu_ns == absence->cpu_ns;
-	if (!absence->ongoing || now_ns <= absence->since_ns ||
+	if (!absence->ongoing || !confirmed || now_ns <= absence->since_ns ||
 	    !(flush || piece_is_due(thread, now_ns)))
 		return false;
 	absence->seen_ns = now_ns;
