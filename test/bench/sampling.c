@@ -52,11 +52,12 @@ __attribute__((noinline)) static double stolen_share(int depth) /* NOLINT(misc-n
 	return (double)(xt_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns) / (double)own_ns - 1;
 }
 
-static uint64_t others_cpu_ns(void)
+/* The two clocks are read apart, so this can fall a little while the others are idle. */
+static double others_cpu_ns(void)
 {
 	uint64_t own_ns = xt_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	return xt_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - own_ns;
+	return (double)(xt_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - own_ns);
 }
 
 static _Atomic uint32_t turn;
@@ -111,10 +112,11 @@ static void measure(unsigned stacks, double figures[FIGURES])
 {
 	xtc_tail_enable(XTC_TAIL_SCHED | (stacks & XTC_TAIL_CPU));
 
-	uint64_t others_ns = others_cpu_ns(), began_ns = xt_clock_ns(CLOCK_MONOTONIC);
+	double others_ns = others_cpu_ns();
+	uint64_t began_ns = xt_clock_ns(CLOCK_MONOTONIC);
 	figures[BUSY] = stolen_share(DEPTH);
-	figures[HELPER] = (double)(others_cpu_ns() - others_ns) /
-			  (double)(xt_clock_ns(CLOCK_MONOTONIC) - began_ns);
+	figures[HELPER] =
+		(others_cpu_ns() - others_ns) / (double)(xt_clock_ns(CLOCK_MONOTONIC) - began_ns);
 	xtc_tail_enable(XTC_TAIL_SCHED | stacks);
 	figures[PARKED] = switch_ns(false);
 	figures[POLLING] = switch_ns(true);
