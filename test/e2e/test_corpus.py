@@ -79,7 +79,8 @@ def record(home, user, *argv):
                    home / SERVICE.relative_to(BUILD), *argv, cwd=place,
                    user=user, group=user, extra_groups=[] if user else None)
     noise = json.loads(done.stdout)
-    disturbed = noise["longest_run_queue_ns"] > 2 * MS or noise["latest_tick_ns"] > 4 * MS
+    disturbed = (noise["longest_run_queue_ns"] > 2 * MS
+                 or max(noise["longest_rousing_ns"], noise["latest_tick_ns"]) > 4 * MS)
     return place / "trace", disturbed and not starved
 
 

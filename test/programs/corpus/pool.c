@@ -13,17 +13,27 @@ struct worker {
 	pthread_mutex_t lock;
 	pthread_cond_t has_work;
 	struct task *head, *tail;
+	int64_t signalled_ns;
 	bool stopping;
 	void (*prepare)(void);
 };
 
 static struct worker workers[POOL_WORKERS];
-static _Atomic int64_t longest_run_queue_ns;
+static _Atomic int64_t longest_run_queue_ns, longest_rousing_ns;
+
+static void raise_to(_Atomic int64_t *longest_ns, int64_t ns)
+{
+	for (int64_t seen = *longest_ns; ns > seen;)
+		if (atomic_compare_exchange_weak(longest_ns, &seen, ns))
+			break;
+}
 
 static void enqueue(struct worker *worker, struct task *task)
 {
 	task->queued = true;
 	task->next = NULL;
+	if (!worker->head)
+		worker->signalled_ns = xtc_clock_mono();
 	*(worker->head ? &worker->tail->next : &worker->head) = task;
 	worker->tail = task;
 	pthread_cond_signal(&worker->has_work);
@@ -63,15 +73,18 @@ void pool_read_run_queue(void)
 		fd = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 	const char *second = pread(fd, line, sizeof(line) - 1, 0) > 0 ? strchr(line, ' ') : NULL;
 	int64_t ns = second ? strtoll(second, NULL, 10) : 0;
-	for (int64_t seen = longest_run_queue_ns; ns - before_ns > seen;)
-		if (atomic_compare_exchange_weak(&longest_run_queue_ns, &seen, ns - before_ns))
-			break;
+	raise_to(&longest_run_queue_ns, ns - before_ns);
 	before_ns = ns;
 }
 
 int64_t pool_longest_run_queue_ns(void)
 {
 	return longest_run_queue_ns;
+}
+
+int64_t pool_longest_rousing_ns(void)
+{
+	return longest_rousing_ns;
 }
 
 static void *work(void *argument)
@@ -92,6 +105,8 @@ static void *work(void *argument)
 		xtc_tail_worker_park();
 		pthread_cond_wait(&worker->has_work, &worker->lock);
 		xtc_tail_worker_unpark();
+		if (worker->head)
+			raise_to(&longest_rousing_ns, xtc_clock_mono() - worker->signalled_ns);
 	}
 	pthread_mutex_unlock(&worker->lock);
 	xtc_tail_worker_stop();

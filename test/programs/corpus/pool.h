@@ -31,6 +31,9 @@ void pool_stop(void);
 void pool_read_run_queue(void);
 /* The longest of those, in any thread. */
 int64_t pool_longest_run_queue_ns(void);
+/* The longest that a parked worker took to run once signalled. A hypervisor's delay is only here.
+ */
+int64_t pool_longest_rousing_ns(void);
 
 void pool_spawn_at(struct task *task, const char *name, const char *file, unsigned line);
 #define pool_spawn(task, name) pool_spawn_at(task, name, __FILE__, __LINE__)
