@@ -13,7 +13,7 @@ executable('host_scenarios', 'host_scenarios.c', dependencies: [scenario_dep, xt
 trouble_sources = files('trouble/crashes.c', 'trouble/routine.c', 'trouble/stalls.c', 'trouble/trouble.c')
 executable('trouble_scenarios', trouble_sources, dependencies: [scenario_dep, xtc_tail_dep])
 executable('trouble_scenarios_static', trouble_sources, dependencies: [scenario_dep, xtc_tail_static_dep])
-executable('spill_storm', 'spill_storm.c', dependencies: [scenario_dep, xtc_tail_dep])
+spill_storm = executable('spill_storm', 'spill_storm.c', dependencies: [scenario_dep, xtc_tail_dep])
 executable('loop_scenarios', 'loop_scenarios.c', dependencies: scenario_dep)
 if get_option('b_sanitize') == 'none'
   executable('loop_scenarios_static', 'loop_scenarios.c', dependencies: scenario_dep, link_args: '-static')
@@ -40,7 +40,7 @@ if uring_dep.found()
   executable('healthy_server', 'healthy_server.c', '../bench/echo.c', dependencies: [xtc_loop_dep, threads_dep])
 endif
 
-executable('sandbox', 'sandbox.c')
+sandbox = executable('sandbox', 'sandbox.c')
 executable('identity_scenarios', 'identity_scenarios.c', dependencies: scenario_dep)
 executable(
   'identity_scenarios_linked',

@@ -13,8 +13,10 @@
 #define WRITERS 4
 #ifdef __SANITIZE_THREAD__
 #define SPILLS 600 /* each takes ten times as long; this many still include a burst */
+#define TURNS_A_YIELD 128
 #else
 #define SPILLS 2000
+#define TURNS_A_YIELD 1024
 #endif
 #define HANDLER_KIND 200
 #define EVENTS_A_SPILL 32
@@ -89,7 +91,7 @@ static void *write_events(void *user)
 		else
 			xtc_tail_task_adopt(&known, "", NULL, 0);
 		free(block);
-		if (turn % 1024 == 0)
+		if (turn % TURNS_A_YIELD == 0)
 			sched_yield();
 	}
 	mask_timers(SIG_BLOCK);

@@ -33,17 +33,20 @@ if with_tools
 endif
 
 unit_threaded = ['library', 'loop', 'recorder', 'stats_registry', 'stats_segment', 'stats_values']
+unit_threaded_programs = []
 
 foreach name, deps : unit_tests
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    include_directories: src_inc,
+    link_with: unit_main,
+    dependencies: [check_dep, deps],
+  )
+  unit_threaded_programs += name in unit_threaded ? [program] : []
   test(
     name,
-    executable(
-      'test_' + name,
-      'test_' + name + '.c',
-      include_directories: src_inc,
-      link_with: unit_main,
-      dependencies: [check_dep, deps],
-    ),
+    program,
     suite: ['unit'] + (name in unit_threaded ? ['tsan'] : []),
     env: test_env,
     timeout: 300,
