@@ -1,4 +1,4 @@
-/* xtc-tail as a function. Its sources are compiled with main() and exit() renamed to these. */
+/* xtc-tail as a function. Its main() and its messages' exit() are renamed to these. */
 #include <getopt.h>
 #include <jansson.h>
 #include <setjmp.h>

@@ -1,14 +1,15 @@
-# The targets link only in the build that `tools/dev fuzz` sets up. Others describe them for lint.
+# The targets link only in the sanitized builds that `tools/dev` sets up. Others describe them for lint.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 fuzz_inc = [src_inc, include_directories('../../tools', '../../tools/cli', '../../tools/web')]
 fuzz_command = static_library(
   'fuzz_command',
-  cli_sources,
+  cli_ends,
+  objects: xtc_tail_exe.extract_objects(cli_sources),
   c_args: ['-Dmain=command_main', '-Dexit=command_exit', '-Wno-missing-prototypes'],
   include_directories: fuzz_inc,
   dependencies: cli_deps,
-  build_by_default: false,
+  build_by_default: fuzzing,
 )
 fuzz_deps = []
 foreach dep : cli_deps
@@ -20,7 +21,7 @@ fuzz_support = static_library(
   'fuzz.c',
   include_directories: src_inc,
   dependencies: jansson_dep,
-  build_by_default: false,
+  build_by_default: fuzzing,
 )
 
 fuzz_targets = []
@@ -34,7 +35,7 @@ foreach name, more : {'arena': [], 'dial9': 'traces.c', 'settings': [], 'xtcl': 
     link_with: fuzz_command,
     link_args: ['-fsanitize=fuzzer', '-no-pie'],
     dependencies: fuzz_deps,
-    build_by_default: false,
+    build_by_default: fuzzing,
   )
 endforeach
 
@@ -45,7 +46,7 @@ write_seeds = executable(
   include_directories: src_inc,
   link_args: '-no-pie',
   dependencies: xtc_tail_static_dep,
-  build_by_default: false,
+  build_by_default: fuzzing,
 )
 alias_target('fuzz', fuzz_targets, write_seeds)
 
@@ -55,6 +56,7 @@ foreach name : fuzzing ? ['dial9', 'arena', 'xtcl', 'settings'] : []
     find_program('python3'),
     args: [files('run.py'), meson.project_build_root(), name],
     suite: 'fuzz',
+    priority: 1,
     env: test_env,
     timeout: 600,
   )

@@ -17,7 +17,7 @@ import seeds
 # Inputs in the quick pass; the longest input; and fewer edges than the seeds reach, but far more
 # than they would if they were refused at the door.
 TARGETS = {"dial9": (1000, 16000, 6000), "xtcl": (1000, 8000, 4500), "arena": (700, 12000, 5000),
-           "settings": (8000, 5000, 400)}
+           "settings": (8000, 5000, 550)}
 SANITIZERS = {"ASAN_OPTIONS": "quarantine_size_mb=16", "UBSAN_OPTIONS": "print_stacktrace=1"}
 
 
@@ -33,9 +33,10 @@ def fuzz(build, target, seconds, scratch):
         paths.append(scratch / "seeds" / str(len(paths)))
         paths[-1].write_bytes(seed)
     (scratch / "list").write_text(",".join(map(str, paths)))
-    # Comparisons include those of addresses, which differ from run to run.
+    # Comparisons include those of addresses, which differ from run to run. Weighing inputs by
+    # their entropy would take half of so short a pass.
     length = ([f"-max_total_time={seconds}"] if seconds else
-              [f"-runs={runs}", "-seed=1", "-reload=0", "-use_cmp=0"])
+              [f"-runs={runs}", "-seed=1", "-reload=0", "-use_cmp=0", "-entropic=0"])
     done = subprocess.run(
         [programs / f"fuzz_{target}", corpus, f"-seed_inputs=@{scratch}/list", *length,
          f"-max_len={longest}", "-timeout=60", "-malloc_limit_mb=256", "-print_funcs=0",

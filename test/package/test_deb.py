@@ -34,7 +34,8 @@ def package(tmp_path_factory):
         pytest.skip(lacking.stderr.strip())
     # nice, because the tests that run beside a build have deadlines.
     path = run("nice", SOURCE / "tools" / "build-deb", tmp_path_factory.mktemp("deb"), timeout=850,
-               env={"DEB_BUILD_OPTIONS": "noopt noautodbgsym"}).stdout.strip()
+               env={"DEB_BUILD_OPTIONS": "noopt noautodbgsym",
+                    "DPKG_DEB_COMPRESSOR_LEVEL": 0}).stdout.strip()
     with public_directory() as root:
         run("dpkg-deb", "--extract", path, root)
         yield SimpleNamespace(path=path, tree=Tree(root),

@@ -49,6 +49,7 @@ foreach name, deps : unit_tests
     program,
     suite: ['unit'] + (name in unit_threaded ? ['tsan'] : []),
     env: test_env,
+    priority: name in ['recorder', 'stats_registry'] ? 1 : 0,
     timeout: 300,
   )
 endforeach

@@ -1,3 +1,5 @@
+# These begin and end the process. The fuzz targets compile them again, and share the rest.
+cli_ends = files('main.c', 'messages.c')
 cli_sources = files(
   'analyze.c',
   'complete.c',
@@ -15,8 +17,6 @@ cli_sources = files(
   'flamegraph.c',
   'inspect.c',
   'json.c',
-  'main.c',
-  'messages.c',
   'options.c',
   'output.c',
   'plant.c',
@@ -62,6 +62,7 @@ configure_file(output: 'parts.h', configuration: {'XT_PARTS': '"@0@"'.format(par
 
 xtc_tail_exe = executable(
   'xtc-tail',
+  cli_ends,
   cli_sources,
   include_directories: src_inc,
   dependencies: cli_deps,
