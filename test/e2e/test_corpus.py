@@ -78,9 +78,11 @@ def record(home, user, *argv):
         done = run(home / XTC_TAIL.relative_to(BUILD), "record", "-o", "trace", "--",
                    home / SERVICE.relative_to(BUILD), *argv, cwd=place,
                    user=user, group=user, extra_groups=[] if user else None)
-    noise = json.loads(done.stdout)
-    disturbed = (noise["longest_run_queue_ns"] > 2 * MS
-                 or max(noise["longest_rousing_ns"], noise["latest_tick_ns"]) > 4 * MS)
+    longest = json.loads(done.stdout)
+    disturbed = (longest["run_queue_ns"] > 2 * MS
+                 or max(longest["rousing_ns"], longest["tick_ns"]) > 4 * MS
+                 # Lesser delays can add up to a wait that really is over sched-delay's limit.
+                 or ("healthy" in argv and longest["task_ns"] > 5 * MS))
     return place / "trace", disturbed and not starved
 
 

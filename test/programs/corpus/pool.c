@@ -13,13 +13,12 @@ struct worker {
 	pthread_mutex_t lock;
 	pthread_cond_t has_work;
 	struct task *head, *tail;
-	int64_t signalled_ns;
 	bool stopping;
 	void (*prepare)(void);
 };
 
 static struct worker workers[POOL_WORKERS];
-static _Atomic int64_t longest_run_queue_ns, longest_rousing_ns;
+struct pool_waits pool_longest;
 
 static void raise_to(_Atomic int64_t *longest_ns, int64_t ns)
 {
@@ -32,8 +31,7 @@ static void enqueue(struct worker *worker, struct task *task)
 {
 	task->queued = true;
 	task->next = NULL;
-	if (!worker->head)
-		worker->signalled_ns = xtc_clock_mono();
+	task->queued_ns = xtc_clock_mono();
 	*(worker->head ? &worker->tail->next : &worker->head) = task;
 	worker->tail = task;
 	pthread_cond_signal(&worker->has_work);
@@ -48,6 +46,7 @@ static void run_next(struct worker *worker)
 	task->queued = false;
 	task->running = true;
 	xtc_tail_task_run(&task->trace);
+	raise_to(&pool_longest.task_ns, xtc_clock_mono() - task->queued_ns);
 	pthread_mutex_unlock(&worker->lock);
 	enum step step = task->poll(task);
 	if (step == STEP_EXIT)
@@ -73,18 +72,8 @@ void pool_read_run_queue(void)
 		fd = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 	const char *second = pread(fd, line, sizeof(line) - 1, 0) > 0 ? strchr(line, ' ') : NULL;
 	int64_t ns = second ? strtoll(second, NULL, 10) : 0;
-	raise_to(&longest_run_queue_ns, ns - before_ns);
+	raise_to(&pool_longest.run_queue_ns, ns - before_ns);
 	before_ns = ns;
-}
-
-int64_t pool_longest_run_queue_ns(void)
-{
-	return longest_run_queue_ns;
-}
-
-int64_t pool_longest_rousing_ns(void)
-{
-	return longest_rousing_ns;
 }
 
 static void *work(void *argument)
@@ -106,7 +95,8 @@ static void *work(void *argument)
 		pthread_cond_wait(&worker->has_work, &worker->lock);
 		xtc_tail_worker_unpark();
 		if (worker->head)
-			raise_to(&longest_rousing_ns, xtc_clock_mono() - worker->signalled_ns);
+			raise_to(&pool_longest.rousing_ns,
+				 xtc_clock_mono() - worker->head->queued_ns);
 	}
 	pthread_mutex_unlock(&worker->lock);
 	xtc_tail_worker_stop();

@@ -20,6 +20,7 @@ struct task {
 
 	xtc_tail_task_t trace;
 	struct task *next;
+	int64_t queued_ns;
 	bool queued, running, woken_again;
 };
 
@@ -29,11 +30,14 @@ void pool_start(void (*prepare)(void));
 void pool_stop(void);
 /* Notes how long this thread has waited for a CPU since its last call, by the kernel's count. */
 void pool_read_run_queue(void);
-/* The longest of those, in any thread. */
-int64_t pool_longest_run_queue_ns(void);
-/* The longest that a parked worker took to run once signalled. A hypervisor's delay is only here.
- */
-int64_t pool_longest_rousing_ns(void);
+
+/* The longest of each kind of wait, in any thread. */
+struct pool_waits {
+	_Atomic int64_t run_queue_ns; /* of those */
+	_Atomic int64_t rousing_ns;   /* of a parked worker, which includes a hypervisor's delay */
+	_Atomic int64_t task_ns;      /* of a task in its queue */
+};
+extern struct pool_waits pool_longest;
 
 void pool_spawn_at(struct task *task, const char *name, const char *file, unsigned line);
 #define pool_spawn(task, name) pool_spawn_at(task, name, __FILE__, __LINE__)

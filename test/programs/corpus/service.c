@@ -412,9 +412,9 @@ int main(int argc, char **argv)
 		sem_post(&asked);
 		pthread_join(helper, NULL);
 	}
-	printf("{\"longest_run_queue_ns\": %lld, \"longest_rousing_ns\": %lld, \"latest_tick_ns\": "
+	printf("{\"run_queue_ns\": %lld, \"rousing_ns\": %lld, \"task_ns\": %lld, \"tick_ns\": "
 	       "%lld}\n",
-	       (long long)pool_longest_run_queue_ns(), (long long)pool_longest_rousing_ns(),
-	       (long long)latest_ns);
+	       (long long)pool_longest.run_queue_ns, (long long)pool_longest.rousing_ns,
+	       (long long)pool_longest.task_ns, (long long)latest_ns);
 	return 0;
 }
