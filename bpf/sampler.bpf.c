@@ -202,10 +202,8 @@ static __always_inline int is_recorders(struct task_struct *task)
 }
 
 /* As a thread leaves, this finds nothing to end, unless the kernel did not show its return. */
-static __always_inline void come_back(struct task_struct *task, int is_leaving)
+static __always_inline void come_back(struct task_struct *task, struct away *away, int is_leaving)
 {
-	struct away *away = away_of(task);
-
 	if (!away || !away->record.head.since_ns)
 		return;
 
@@ -226,8 +224,9 @@ static __always_inline void depart(void *context, struct task_struct *task,
 	__u64 thread_pointer = THREAD_POINTER(task), ring = 0;
 	__u32 state = LANE_NONE;
 	int id = task->pid;
+	struct away *away = away_of(task);
 
-	come_back(task, 1);
+	come_back(task, away, 1);
 	if (task->__state & TASK_DEAD) {
 		bpf_map_delete_elem(&absences, &id);
 		return;
@@ -240,7 +239,6 @@ static __always_inline void depart(void *context, struct task_struct *task,
 	if (state == LANE_PARKED || (state == LANE_NONE && is_recorders(task)))
 		return;
 
-	struct away *away = away_of(task);
 	if (!away && bpf_map_update_elem(&absences, &id, &(struct away){0}, BPF_NOEXIST) == 0)
 		away = away_of(task);
 	if (!away) {
@@ -277,7 +275,7 @@ int on_switch(__u64 *context)
 	if (previous->tgid == process)
 		depart(context, previous, next, (__u8)context[0]);
 	if (next->tgid == process)
-		come_back(next, 0);
+		come_back(next, away_of(next), 0);
 	return 0;
 }
 
