@@ -1,5 +1,7 @@
 #include "poll_splits.h"
 
+#include "sampling.h"
+
 #define MOST_WORKERS 8192
 #define MOST_PENDING 1024
 #define MOST_STACKS 64
@@ -16,6 +18,8 @@ struct draft {
 	uint64_t off_ns, least_off_ns;     /* by the CPU clock: likely, and certain */
 	uint64_t queued_ns;                /* by the run-queue clock */
 	uint64_t blocked_ns, preempted_ns; /* by off-CPU samples */
+	uint64_t unwatched_ns; /* off the CPU before the run-queue clock was first read */
+	struct looks looks;
 	bool has_queued, open;
 };
 
@@ -114,7 +118,19 @@ static void share_queued(struct split_lane *lane, struct reading now)
 
 		draft->queued_ns += trace_min(owes_ns, share_of(queued_ns, owes_ns, owed_ns));
 		draft->has_queued = true;
+		draft->looks.count += now.time_ns <= draft->time.end_ns;
+		draft->looks.longest_gap_ns =
+			trace_max(draft->looks.longest_gap_ns,
+				  overlap_ns(draft, lane->queued.time_ns, now.time_ns));
 	}
+}
+
+static void begin_watching(struct split_lane *lane)
+{
+	struct draft *draft;
+
+	for (size_t i = 0; (draft = draft_at(lane, i)); i++)
+		draft->unwatched_ns = trace_elapsed(draft->queued_ns, draft->off_ns);
 }
 
 static void take_part(struct split *split, enum split_part part, uint64_t ns)
@@ -136,16 +152,30 @@ static void split_by_intervals(const struct draft *draft, struct split *split)
 	take_part(split, SPLIT_RUNNING, UINT64_MAX);
 }
 
+/* Of `asleep_ns`, which is on neither clock. */
+static uint64_t blocked_by_clocks(const struct draft *draft, uint64_t asleep_ns)
+{
+	const struct poll_split *time = &draft->time;
+	uint64_t seen_ns = trace_min(asleep_ns, draft->blocked_ns);
+	uint64_t watched_ns = trace_elapsed(draft->unwatched_ns, asleep_ns);
+
+	/* The wait of a thread that is still on a run queue has not been added yet. */
+	if (!draft->has_queued || (draft->open && !time->still_blocked))
+		return seen_ns;
+	if (!seen_ns && sampling_would_see_block(time->process, draft->looks, watched_ns,
+						 time->end_ns - time->start_ns))
+		return 0;
+	return trace_max(seen_ns, watched_ns);
+}
+
 static void split_by_clocks(const struct draft *draft, struct split *split)
 {
 	const struct poll_split *time = &draft->time;
 	uint64_t asleep_ns = trace_elapsed(draft->queued_ns, draft->off_ns);
-	/* The wait of a thread that is still on a run queue has not been added yet. */
-	bool sure = draft->has_queued && (!draft->open || time->still_blocked);
 
 	take_part(split, SPLIT_RUNNING, draft->clocked_ns - draft->off_ns);
 	take_part(split, SPLIT_PREEMPTED, draft->queued_ns);
-	take_part(split, SPLIT_BLOCKED, sure ? asleep_ns : trace_min(asleep_ns, draft->blocked_ns));
+	take_part(split, SPLIT_BLOCKED, blocked_by_clocks(draft, asleep_ns));
 	take_part(split, SPLIT_OFF_CPU, asleep_ns - split->ns[SPLIT_BLOCKED]);
 	take_part(split, SPLIT_BLOCKED, trace_elapsed(draft->off_ns, draft->blocked_ns));
 	if (time->still_blocked && draft->clocked_until_ns)
@@ -224,6 +254,8 @@ static void on_event(void *observer, const struct trace_event *event)
 		now.value_ns = event_number(event, SLOT_SCHED_WAIT);
 		if (event_has(event, SLOT_SCHED_WAIT) && follows(lane->queued, now))
 			share_queued(lane, now);
+		else
+			begin_watching(lane);
 		lane->queued = now;
 		conclude_pending(self, lane);
 		return;

@@ -281,8 +281,14 @@ struct verdict verdict_of_polls(const struct history *history, const struct piec
 		pinned_thread(history, &heard.others, verdict.expected_samples, PINNED_SHARE);
 
 	enum split_part part = leading_part(&verdict, &heard);
+	for (size_t i = 0; part == SPLIT_OFF_CPU && i < count; i++)
+		verdict.stolen_ns += verdict_stolen_ns(history, pieces[i]);
 	if (part == SPLIT_RUNNING) {
 		judge_running(&verdict, &heard);
+	} else if (verdict.stolen_ns > verdict.split.ns[SPLIT_OFF_CPU] / 2) {
+		verdict.cause = CAUSE_CPU_STARVATION;
+		verdict.basis = BASIS_INFERRED;
+		verdict.blame = heard.on_cpu;
 	} else if (part == SPLIT_PREEMPTED) {
 		verdict.cause = CAUSE_CPU_STARVATION;
 		verdict.suspect = pinned;

@@ -73,7 +73,7 @@ struct verdict {
 	const struct wait_kind *wait; /* or NULL */
 	double expected_samples;      /* of a thread that ran throughout; 0 without sampling */
 	uint64_t others_samples;      /* on-CPU samples of other threads meanwhile */
-	uint64_t throttled_ns;
+	uint64_t throttled_ns, stolen_ns;
 	struct suspect suspect;
 	struct ahead ahead;
 
@@ -92,6 +92,8 @@ struct wording {
 };
 
 struct split verdict_split(const struct history *history, struct piece piece);
+/* Time that is on neither of the worker's clocks, though every look found it ready to run. */
+uint64_t verdict_stolen_ns(const struct history *history, struct piece piece);
 struct verdict verdict_of_polls(const struct history *history, const struct piece *pieces,
 				size_t count);
 /* The pieces are waits of polls. */

@@ -2,6 +2,7 @@
  * Splits time in a poll into running, blocked and preempted. Each part is what the measurements
  * prove at least, and the rest is unknown. Counts of samples never enter into it.
  */
+#include "sampling.h"
 #include "verdict.h"
 
 #define MOST_SAMPLES 4096 /* to look through for one poll */
@@ -70,21 +71,28 @@ static struct bounds by_periods(const struct history *history, struct piece piec
 	return bounds;
 }
 
-/* `queued_ns` is at most the time in a run queue, or UINT64_MAX if that was not read. */
-static struct bounds by_ticks(struct piece piece, uint64_t *queued_ns)
+/* What the helper's readings of the clocks show. */
+struct watch {
+	struct bounds bounds;
+	struct looks looks;
+	uint64_t watched_ns; /* lies between readings of the run-queue clock */
+	uint64_t queued_ns;  /* in a run queue, at most, of that time */
+};
+
+static struct watch by_ticks(struct piece piece)
 {
-	struct bounds bounds = {0};
-	uint64_t counted_ns = 0, sum_ns = 0;
+	struct watch watch = {0};
 
 	HISTORY_FOR(tick, piece.lane->ticks, piece.at)
 	{
 		uint64_t ns = interval_overlap_ns(tick->at, piece.at);
-		bound(&bounds, ns, interval_ns(tick->at), tick->cpu_ns);
-		counted_ns += tick->has_queued ? ns : 0;
-		sum_ns += tick->queued_ns;
+		bound(&watch.bounds, ns, interval_ns(tick->at), tick->cpu_ns);
+		watch.looks.count += ns && tick->has_queued && tick->at.end_ns <= piece.at.end_ns;
+		watch.looks.longest_gap_ns = trace_max(watch.looks.longest_gap_ns, ns);
+		watch.watched_ns += tick->has_queued ? ns : 0;
+		watch.queued_ns += tick->queued_ns;
 	}
-	*queued_ns = counted_ns > interval_ns(piece.at) / 2 ? sum_ns : UINT64_MAX;
-	return bounds;
+	return watch;
 }
 
 static struct split by_absences(struct piece piece)
@@ -120,18 +128,36 @@ static enum split_part way_of_leaving(const struct history *history, struct piec
 	return blocked == preempted ? SPLIT_OFF_CPU : blocked ? SPLIT_BLOCKED : SPLIT_PREEMPTED;
 }
 
+uint64_t verdict_stolen_ns(const struct history *history, struct piece piece)
+{
+	struct watch watch = by_ticks(piece);
+	uint64_t ns = trace_elapsed(watch.queued_ns, watch.bounds.off_cpu_ns);
+
+	if (!sampling_would_see_block(history->process, watch.looks, ns, interval_ns(piece.at)))
+		return 0;
+	return by_absences(piece).ns[SPLIT_BLOCKED] ? 0 : ns;
+}
+
 static struct split by_clocks(const struct history *history, struct piece piece)
 {
-	uint64_t queued_ns, ns = interval_ns(piece.at);
-	struct bounds periods = by_periods(history, piece), ticks = by_ticks(piece, &queued_ns);
+	uint64_t ns = interval_ns(piece.at);
+	struct watch watch = by_ticks(piece);
+	struct bounds periods = by_periods(history, piece), ticks = watch.bounds;
 	uint64_t off_cpu_ns = trace_min(trace_max(periods.off_cpu_ns, ticks.off_cpu_ns), ns);
 	struct split split = {{0}};
 
 	split.ns[SPLIT_RUNNING] =
 		trace_min(trace_max(periods.running_ns, ticks.running_ns), ns - off_cpu_ns);
-	if (queued_ns != UINT64_MAX) {
-		split.ns[SPLIT_PREEMPTED] = trace_min(queued_ns, off_cpu_ns);
-		split.ns[SPLIT_BLOCKED] = trace_elapsed(queued_ns, off_cpu_ns);
+	if (watch.watched_ns > ns / 2) {
+		uint64_t asleep_ns = trace_elapsed(watch.queued_ns, off_cpu_ns);
+		/* What was not watched may have been spent in a run queue. */
+		uint64_t doubt_ns = trace_min(trace_elapsed(watch.watched_ns, ns),
+					      off_cpu_ns - trace_min(ticks.off_cpu_ns, off_cpu_ns));
+
+		split.ns[SPLIT_PREEMPTED] = off_cpu_ns - asleep_ns;
+		split.ns[SPLIT_BLOCKED] =
+			verdict_stolen_ns(history, piece) ? 0 : trace_elapsed(doubt_ns, asleep_ns);
+		split.ns[SPLIT_OFF_CPU] = asleep_ns - split.ns[SPLIT_BLOCKED];
 	} else if (off_cpu_ns) {
 		split.ns[way_of_leaving(history, piece)] = off_cpu_ns;
 	}

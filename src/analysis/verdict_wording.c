@@ -195,6 +195,13 @@ static void word_starved(struct wording *words, struct trace *trace, const struc
 		words->fix = "Raise the container's CPU limit, or run fewer threads.";
 		ADD(words, trace, "The cgroup was throttled for %s around then.",
 		    text_duration(verdict->throttled_ns).s);
+	} else if (verdict->stolen_ns) {
+		words->clause = "ready to run, but a hypervisor probably had its CPU";
+		words->fix = "Check the machine's steal time and CPU credits.";
+		ADD(words, trace,
+		    "For %s it was neither running nor in the kernel's run queue, and it was never "
+		    "seen blocked.",
+		    text_duration(verdict->stolen_ns).s);
 	} else if (verdict->ahead.sched_wait_ns) {
 		words->clause = "waiting for its worker, to which the kernel gave no CPU";
 		ADD(words, trace, "The worker waited %s in the kernel's run queue.",

@@ -15,6 +15,8 @@
 #define OTHER_PIECE_NS UINT64_C(10000000000)
 #define LEAST_PIECE_NS UINT64_C(5000000)
 #define SERIES_PATIENCE_NS 250000
+#define READING_SKEW_NS 500000
+#define READING_TRIES 3
 
 enum sighting {
 	RUNNABLE,
@@ -246,18 +248,38 @@ static bool follow_by_looking(struct thread *thread, uint64_t now_ns, uint64_t r
 	return true;
 }
 
-static void record_clocks(struct thread *thread, uint64_t now_ns)
+static void read_run_queue_clock(struct thread *thread)
 {
 	char line[96];
-	uint64_t words[] = {thread->worker, thread->tid, thread->cpu_ns, 0};
 	const char *queued = thread_read(thread, THREAD_SCHEDSTAT, line, sizeof(line))
 				     ? strchr(line, ' ')
 				     : NULL;
 	/* The count of timeslices comes last, and is 0 where the kernel keeps no such figures. */
-	bool has_queued = queued && strtoull(strrchr(line, ' '), NULL, 10);
+	thread->has_queued = queued && strtoull(strrchr(line, ' '), NULL, 10);
+	thread->queued_ns = thread->has_queued ? strtoull(queued, NULL, 10) : 0;
+}
 
-	words[3] = has_queued ? strtoull(queued, NULL, 10) : 0;
-	host->record(XT_REC_READING, XT_READING_THREAD_TIME, 0, now_ns, words, 3 + has_queued);
+/* Returns when they were read. Were the helper held up between them, they would not add up. */
+static uint64_t read_clocks(struct thread *thread)
+{
+	for (unsigned tries = 1;; tries++) {
+		uint64_t now_ns = self_now_ns(), before_ns = thread->cpu_ns;
+
+		thread->cpu_ns = thread_cpu_ns(thread);
+		/* A wait for a CPU is added as the thread begins to run. */
+		if (thread->cpu_ns != before_ns)
+			read_run_queue_clock(thread);
+		if (tries == READING_TRIES || self_now_ns() - now_ns < READING_SKEW_NS)
+			return now_ns;
+	}
+}
+
+static void record_clocks(struct thread *thread, uint64_t now_ns)
+{
+	const uint64_t words[] = {thread->worker, thread->tid, thread->cpu_ns, thread->queued_ns};
+
+	host->record(XT_REC_READING, XT_READING_THREAD_TIME, 0, now_ns, words,
+		     3 + thread->has_queued);
 	thread->told_cpu_ns = thread->cpu_ns;
 }
 
@@ -269,10 +291,9 @@ static void look_at_worker(struct thread *thread, uint64_t now_ns, bool has_bpf,
 
 	/* A worker that has stayed parked costs no system call. */
 	if (is_busy(thread) || mark != thread->lane_mark || thread->absence.ongoing) {
-		uint64_t seen_ns = self_now_ns();
+		uint64_t seen_ns = read_clocks(thread);
 
 		thread->lane_mark = mark;
-		thread->cpu_ns = thread_cpu_ns(thread);
 		if (!has_bpf)
 			told = follow_by_looking(thread, seen_ns,
 						 thread->cpu_ns - xt_min(before_ns, thread->cpu_ns),

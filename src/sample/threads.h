@@ -47,6 +47,8 @@ struct thread {
 	uint32_t worker;
 	uint64_t looked_ns, cpu_ns, lane_mark;
 	uint64_t told_cpu_ns; /* in its last reading */
+	uint64_t queued_ns;   /* its time on a run queue, read with cpu_ns */
+	bool has_queued;
 	struct absence absence;
 };
 

@@ -1,5 +1,6 @@
 # Each test_NAME.py is one Meson test.
 e2e_tests = [
+  'clock_splits',
   'command_line',
   'corpus',
   'crash',

@@ -167,10 +167,11 @@ SCENARIO(preempted)
 {
 	cpu_set_t one;
 
+	/* Under qemu a thread blocks while another maps files, as the first unwinding does. */
+	poll_named("warm-up", outlast_first_scans);
 	CPU_ZERO(&one);
 	CPU_SET(sched_getcpu(), &one);
 	REQUIRE(sched_setaffinity(0, sizeof(one), &one) == 0);
-	poll_named("warm-up", nothing);
 
 	pthread_t other = scenario_thread(hog, NULL);
 	poll_named("spin", spins);
