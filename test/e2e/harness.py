@@ -15,6 +15,8 @@ SHARED = Path(os.environ.get("XTC_TEST_SHARED", SOURCE.parent / "shared"))
 XTC_TAIL = Path(os.environ.get("XTC_TEST_COMMAND", BUILD / "tools" / "cli" / "xtc-tail"))
 # In a cross build this runs the test programs, and XTC_TEST_COMMAND names a native command.
 EMULATOR = shlex.split(os.environ.get("XTC_TEST_EMULATOR", ""))
+# Meson has malloc scribble on memory to expose our faults. It only slows a compiler or a browser.
+PLAIN_MALLOC = {"MALLOC_PERTURB_": 0}
 
 
 def is_foreign(path):

@@ -56,6 +56,10 @@ e2e_tsan = ['spill_storm', 'threads']
 alias_target('tsan', unit_threaded_programs, spill_storm, sandbox, xtc_tail_exe)
 # Another test's load would be a cause that nobody planted, and makes CPU timers miss ticks.
 e2e_alone = ['corpus', 'kernel', 'recorded_stages', 'stacks', 'symbols']
+# These mostly wait, so they go first, while `tools/dev test` has other builds to fill the time.
+e2e_waiting = ['pages', 'serve_store', 'servers', 'ship', 'ship_remote', 'triggers', 'unattended', 'uring']
+# The longest under a sanitizer, which should not be left to run by themselves at the end.
+e2e_long = ['real_traces', 'spill_storm', 'threads']
 
 foreach name : e2e_tests
   test(
@@ -66,7 +70,7 @@ foreach name : e2e_tests
     + (name in e2e_alone ? ['alone'] : []),
     env: test_env,
     is_parallel: name not in e2e_alone,
-    priority: name in ['pages', 'spill_storm'] ? 1 : 0,
+    priority: name in e2e_waiting + e2e_long ? 1 : 0,
     timeout: 600,
   )
 endforeach

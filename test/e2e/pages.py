@@ -12,7 +12,7 @@ import urllib.parse
 
 import pytest
 from d9writer import I64, MS
-from harness import SOURCE, XTC_TAIL, clean_env, run, xtc_tail
+from harness import PLAIN_MALLOC, SOURCE, XTC_TAIL, clean_env, run, xtc_tail
 from profiles import Profile
 
 
@@ -54,8 +54,8 @@ def in_chromium(script, *argv):
     chromium = os.environ.get("XTC_TEST_CHROMIUM") or shutil.which("chromium")
     if not (chromium and shutil.which("node") and (SOURCE / "tools/node/node_modules").exists()):
         pytest.skip("needs chromium, Node.js and tools/install-node-tools")
-    return run("node", SOURCE / "test" / script, *argv, env={"XTC_TEST_CHROMIUM": chromium},
-               timeout=400).stdout
+    return run("node", SOURCE / "test" / script, *argv, timeout=400,
+               env={"XTC_TEST_CHROMIUM": chromium, **PLAIN_MALLOC}).stdout
 
 
 def browse(scenario, **arguments):

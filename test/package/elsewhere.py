@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import SOURCE, run
+from harness import PLAIN_MALLOC, SOURCE, run
 
 needs_git = pytest.mark.skipif(not (SOURCE / ".git").exists(), reason="needs a git checkout")
 
@@ -45,4 +45,4 @@ def machine_without(where, packages, programs, headers):
     return {"PATH": mirror("bin", [Path(shutil.which("meson")).parent, *os.defpath.split(":")],
                            (*programs, "cmake")),
             "PKG_CONFIG_LIBDIR": mirror("pkgconfig", search, tuple(packages)),
-            "PKG_CONFIG_PATH": "", "CPATH": where / "include"}
+            "PKG_CONFIG_PATH": "", "CPATH": where / "include", **PLAIN_MALLOC}

@@ -4,7 +4,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from harness import SOURCE, run
+from harness import PLAIN_MALLOC, SOURCE, run
 from installed import PACKAGE, USERS, VERSION, Tree, do_the_main_job, needs, public_directory
 from scenarios import needs_root
 
@@ -34,8 +34,8 @@ def package(tmp_path_factory):
         pytest.skip(lacking.stderr.strip())
     # nice, because the tests that run beside a build have deadlines.
     path = run("nice", SOURCE / "tools" / "build-deb", tmp_path_factory.mktemp("deb"), timeout=850,
-               env={"DEB_BUILD_OPTIONS": "noopt noautodbgsym",
-                    "DPKG_DEB_COMPRESSOR_LEVEL": 0}).stdout.strip()
+               env={"DEB_BUILD_OPTIONS": "noopt noautodbgsym", "DEB_CFLAGS_STRIP": "-g",
+                    "DPKG_DEB_COMPRESSOR_LEVEL": 0, **PLAIN_MALLOC}).stdout.strip()
     with public_directory() as root:
         run("dpkg-deb", "--extract", path, root)
         yield SimpleNamespace(path=path, tree=Tree(root),

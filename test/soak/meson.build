@@ -19,5 +19,6 @@ test(
   args: ['-q', '-rs', '-p', 'no:cacheprovider', '-p', 'conftest', files('test_soak.py')],
   suite: 'e2e',
   env: soak_env,
+  priority: 1,
   timeout: 600,
 )
