@@ -27,13 +27,14 @@ static uint64_t bucket_top(unsigned row, uint64_t column)
 	return row ? ((COLUMNS + column + 1) << (row - 1)) - 1 : column;
 }
 
-static void give_up_values(struct histogram *histogram)
+/* In bulk, because the buckets seldom stay in the cache from one value to the next. */
+__attribute__((noinline)) static void count_values(struct histogram *histogram)
 {
-	histogram->rows = mem_zeroed(ROWS, sizeof(*histogram->rows));
+	if (!histogram->rows)
+		histogram->rows = mem_zeroed(ROWS, sizeof(*histogram->rows));
 	VEC_FOR (earlier, histogram->values)
 		count_value(histogram, *earlier);
-	free(histogram->values.items);
-	memset(&histogram->values, 0, sizeof(histogram->values));
+	histogram->values.count = 0;
 }
 
 static void add_totals(struct histogram *histogram, uint64_t count, uint64_t total, uint64_t max)
@@ -44,27 +45,27 @@ static void add_totals(struct histogram *histogram, uint64_t count, uint64_t tot
 	histogram->max = max > histogram->max ? max : histogram->max;
 }
 
+static inline void keep_value(struct histogram *histogram, uint64_t value)
+{
+	if (histogram->values.count == EXACT_VALUES)
+		count_values(histogram);
+	*VEC_PUSH(histogram->values) = value;
+}
+
 void histogram_add(struct histogram *histogram, uint64_t value)
 {
 	add_totals(histogram, 1, value, value);
-	if (histogram->count <= EXACT_VALUES) {
-		*VEC_PUSH(histogram->values) = value;
-		return;
-	}
-	if (!histogram->rows)
-		give_up_values(histogram);
-	count_value(histogram, value);
+	keep_value(histogram, value);
 }
 
 void histogram_merge(struct histogram *into, const struct histogram *from)
 {
+	add_totals(into, from->count, from->total, from->max);
 	VEC_FOR (value, from->values)
-		histogram_add(into, *value);
+		keep_value(into, *value);
 	if (!from->rows)
 		return;
-	add_totals(into, from->count, from->total, from->max);
-	if (!into->rows)
-		give_up_values(into);
+	count_values(into);
 	for (unsigned row = 0; row < ROWS; row++)
 		for (unsigned column = 0; from->rows[row] && column < COLUMNS; column++)
 			row_at(into, row)[column] += from->rows[row][column];
@@ -81,13 +82,18 @@ uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 
 	if (rank + 1 >= histogram->count)
 		return histogram->max;
-	if (!histogram->rows) {
-		VEC_SORT(histogram->values, value_order);
+	VEC_SORT(histogram->values, value_order);
+	if (!histogram->rows)
 		return histogram->values.items[rank];
-	}
+	size_t taken = 0;
 	for (unsigned row = 0; row < ROWS; row++)
-		for (unsigned column = 0; histogram->rows[row] && column < COLUMNS; column++) {
-			uint64_t here = histogram->rows[row][column], top = bucket_top(row, column);
+		for (unsigned column = 0; column < COLUMNS; column++) {
+			uint64_t here = histogram->rows[row] ? histogram->rows[row][column] : 0;
+			uint64_t top = bucket_top(row, column);
+			for (; taken < histogram->values.count &&
+			       histogram->values.items[taken] <= top;
+			     taken++)
+				here++;
 			if (rank < here)
 				return top < histogram->max ? top : histogram->max;
 			rank -= here;

@@ -11,8 +11,8 @@ struct histogram {
 	uint64_t count, total, max;
 
 	/* Private. */
-	VEC(uint64_t) values;
-	uint64_t **rows; /* one for each power of two, allocated on use */
+	VEC(uint64_t) values; /* the latest, which are not yet in the rows */
+	uint64_t **rows;      /* one for each power of two, allocated on use */
 };
 
 void histogram_add(struct histogram *histogram, uint64_t value);

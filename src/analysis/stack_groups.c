@@ -34,10 +34,13 @@ static bool is_plumbing(const struct trace_frame *frame)
 {
 	static const char *const prefixes[] = {
 		"__", "std::", "core::", "alloc::", "dial9_", "syscall"};
-	const char *name = frame->name + strspn(frame->name, "<&");
+	const char *name = frame->name;
 
+	while (*name == '<' || *name == '&')
+		name++;
 	for (size_t i = 0; i < sizeof(prefixes) / sizeof(*prefixes); i++)
-		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+		if (name[0] == prefixes[i][0] &&
+		    strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
 			return true;
 	return frame->kernel || !frame->symbolized;
 }

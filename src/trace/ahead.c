@@ -35,7 +35,7 @@ static void load_file(void *argument)
 	int fd = load->fd;
 
 	load->fd = -1;
-	bool usable = input_read_fd(&input, fd, 0, load->bytes);
+	bool usable = input_read_fd(&input, fd, 0, load->bytes, NULL);
 	memcpy(&segment->bytes, &input.bytes, sizeof(segment->bytes));
 	if (!usable || input.fault[0] || input.once)
 		return;

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 
 #include "trace.h"
 
@@ -109,6 +110,24 @@ static void *serve(void *argument)
 	return NULL;
 }
 
+/*
+ * A new thread often starts on its parent's CPU, and the two share it for milliseconds. This moves
+ * it once and leaves it free. A seccomp filter might kill for the call, so under one it stays.
+ */
+static void move_away(pthread_t thread)
+{
+	cpu_set_t allowed, others;
+	int here = sched_getcpu();
+
+	if (here < 0 || prctl(PR_GET_SECCOMP) != 0 ||
+	    sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+		return;
+	others = allowed;
+	CPU_CLR(here, &others);
+	if (pthread_setaffinity_np(thread, sizeof(others), &others) == 0)
+		pthread_setaffinity_np(thread, sizeof(allowed), &allowed);
+}
+
 /* It blocks every signal, so that the program's handlers run where they did. */
 static bool start_thread(struct crew *crew)
 {
@@ -123,6 +142,8 @@ static bool start_thread(struct crew *crew)
 	int error = pthread_create(&crew->threads[crew->started], &attributes, serve, crew);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	pthread_attr_destroy(&attributes);
+	if (!error)
+		move_away(crew->threads[crew->started]);
 	return error == 0;
 }
 

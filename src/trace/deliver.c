@@ -40,21 +40,20 @@ static inline void deliver(struct model *model, const struct merged *next,
 {
 	struct trace *trace = model->trace;
 	struct d9_event wire = record_on_wire(next->type, &next->record);
-	struct trace_event event = {model->process, next->type,    wire.time_ns, next->segment,
-				    wire.offset,    trace->values, &next->record};
+	struct trace_event event = {model->process, next->type,   wire.time_ns,
+				    next->segment,  wire.offset,  decoded ? decoded : trace->values,
+				    trace->values,  &next->record};
 
 	if (wire.time_ns > model->next_gap_ns)
 		model_apply_gaps(model, wire.time_ns);
-	/* A fixed size needs no branch. What it copies past the slot fields is never read. */
-	if (decoded)
-		memcpy(event.values, decoded, BATCH_FIELDS * sizeof(*decoded));
-	else
+	if (!decoded)
 		d9_read(&next->segment->decoder, &wire, next->type->slot_fields, event.values);
 	next->segment->tallies[next->type->index]++;
 	const __auto_type listeners = trace->listeners.event[event.type->kind];
 	for (size_t i = 0; i < listeners.count; i++)
 		listeners.items[i].call(listeners.items[i].self, &event);
-	model_take(model, &event);
+	if (model_takers[event.type->kind])
+		model_takers[event.type->kind](model, &event);
 }
 
 static void deliver_batch(struct model *model, const struct batch *batch)

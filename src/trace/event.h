@@ -115,14 +115,18 @@ struct trace_event {
 	/* Private. */
 	struct segment *segment;
 	size_t offset;
-	struct d9_value *values;
+	const struct d9_value *slot_values; /* the type's first `slot_fields` */
+	struct d9_value *values;            /* room to read them all */
 	const struct record *record;
 };
 
 static inline const struct d9_value *event_slot(const struct trace_event *event,
 						enum event_slot slot)
 {
-	return &event->values[event->type->slots[slot]];
+	static const struct d9_value absent;
+	size_t field = event->type->slots[slot];
+
+	return field == EVENT_NO_FIELD ? &absent : &event->slot_values[field];
 }
 
 static inline bool event_has(const struct trace_event *event, enum event_slot slot)

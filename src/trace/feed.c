@@ -36,6 +36,8 @@ static void decode(struct batch *batch)
 		size_t fields = next->type->slot_fields;
 		if (fields > BATCH_FIELDS)
 			continue;
+		feed_claim_ahead(values);
+		feed_claim_ahead(values + 4);
 		d9_read(&next->segment->decoder, &wire, fields, values);
 		values += fields;
 	}

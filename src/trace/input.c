@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "crew.h"
 #include "libxtc.h"
 #include "trace.h"
 
@@ -21,6 +22,7 @@
 #define TRUSTED_BYTES (256U << 20)
 /* A few megabytes would otherwise cost seconds to measure, or gigabytes if just under the limit. */
 #define BOMB_RATIO 100
+#define LEAST_SHARED_BYTES (2U << 20) /* of a plain file that two threads read */
 
 struct format {
 	const char *magic;
@@ -46,6 +48,7 @@ struct reading {
 	struct input *input;
 	int fd;
 	uint64_t file_bytes, max_bytes, head_bytes;
+	struct crew *crew; /* or NULL */
 	bool usable, at_end;
 	z_stream zlib;
 	bool zlib_ready, between_members;
@@ -221,6 +224,44 @@ static bool is_suspect(const struct reading *r)
 	       (r->input->once && count >= TRUSTED_BYTES);
 }
 
+struct half {
+	int fd;
+	off_t offset;
+	uint8_t *into;
+	size_t wanted;
+	ssize_t got;
+};
+
+static void read_half(void *argument)
+{
+	struct half *half = argument;
+
+	half->got = pread(half->fd, half->into, half->wanted, half->offset);
+}
+
+/* Into room that is reserved. Only a shortcut: the ordinary reads take over wherever it stops. */
+static void read_halves(struct reading *r)
+{
+	struct input *input = r->input;
+	size_t count = input->bytes.count, each = trace_elapsed(count, r->file_bytes) / 2;
+	off_t position = lseek(r->fd, 0, SEEK_CUR);
+
+	if (position < 0 || r->zlib.avail_in)
+		return;
+	struct half second = {r->fd, position + (off_t)each, input->bytes.items + count + each,
+			      each};
+	struct job job = {read_half, &second};
+
+	crew_post(r->crew, &job);
+	size_t got = read_fully(r, input->bytes.items + count, each);
+	crew_finish(r->crew, &job);
+	input->bytes.count += got;
+	if (got == each && second.got > 0 && lseek(r->fd, second.got, SEEK_CUR) >= 0) {
+		input->bytes.count += (size_t)second.got;
+		r->offset += (size_t)second.got;
+	}
+}
+
 static bool read_rest(struct reading *r)
 {
 	struct input *input = r->input;
@@ -233,6 +274,9 @@ static bool read_rest(struct reading *r)
 			    (input->inflated ? trace_min(4 * r->file_bytes, TRUSTED_BYTES)
 					     : r->file_bytes) +
 				    1);
+	if (!r->at_end && !input->inflated && r->file_bytes >= LEAST_SHARED_BYTES && r->crew &&
+	    crew_size(r->crew))
+		read_halves(r);
 	while (!r->at_end && input->bytes.count <= r->max_bytes) {
 		size_t room = input->bytes.capacity - input->bytes.count;
 		append(r, room ? trace_min(room, 16 * CHUNK_BYTES) : CHUNK_BYTES);
@@ -337,12 +381,14 @@ uint64_t input_claimed_bytes(int fd)
 
 bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes)
 {
-	return input_read_fd(input, input_open(path), head_bytes, max_bytes);
+	return input_read_fd(input, input_open(path), head_bytes, max_bytes, NULL);
 }
 
-bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes)
+bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes,
+		   struct crew *crew)
 {
-	struct reading r = {input, fd, .head_bytes = head_bytes, .max_bytes = max_bytes};
+	struct reading r = {input, fd, .head_bytes = head_bytes, .max_bytes = max_bytes,
+			    .crew = crew};
 
 	*input = (struct input){0};
 	if (!mem_guard(read_guarded, &r)) {

@@ -6,6 +6,8 @@
 
 #include "mem.h"
 
+struct crew;
+
 struct input {
 	VEC(uint8_t) bytes; /* the caller frees them, whatever the result */
 	bool inflated;
@@ -19,7 +21,8 @@ int input_open(const char *path);
 uint64_t input_claimed_bytes(int fd);
 /* Reads about `head_bytes`, or everything if that is 0. Returns whether the bytes are usable. */
 bool input_read(struct input *input, const char *path, size_t head_bytes, uint64_t max_bytes);
-/* The same from a descriptor, which it closes. */
-bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes);
+/* The same from a descriptor, which it closes. The reading thread may lend its crew. */
+bool input_read_fd(struct input *input, int fd, size_t head_bytes, uint64_t max_bytes,
+		   struct crew *crew);
 
 #endif

@@ -53,8 +53,37 @@ static void end_period(struct model *model, struct lane *lane, uint64_t end_ns)
 	lane->state = LANE_UNKNOWN;
 }
 
-static void take_start(struct model *model, struct lane *lane, const struct trace_event *event)
+__attribute__((noinline)) static struct lane *meet_lane(struct model *model, uint64_t id,
+							const struct segment *segment)
 {
+	struct lane *lane = lane_get(model, id);
+
+	if (!lane->seen) {
+		lane->seen = true;
+		lane->worker.index = model->trace->worker_count++;
+	}
+	/* Without sequence numbers, there is no telling what the cut took from this lane. */
+	if (lane->damaged_segment && lane->damaged_segment != segment->serial) {
+		abandon_poll(model, lane, 0);
+		lane->state = LANE_UNKNOWN;
+	}
+	lane->damaged_segment = segment->damaged && !lane->has_ring ? segment->serial : 0;
+	return lane;
+}
+
+static inline struct lane *lane_of(struct model *model, const struct trace_event *event)
+{
+	uint64_t id = event_worker(event);
+	struct lane *lane = lane_find(model, id);
+
+	return lane && lane->seen && !lane->damaged_segment && !event->segment->damaged
+		       ? lane
+		       : meet_lane(model, id, event->segment);
+}
+
+void lanes_take_start(struct model *model, const struct trace_event *event)
+{
+	struct lane *lane = lane_of(model, event);
 	uint64_t task = event_number(event, SLOT_TASK);
 	bool restated = event_has(event, SLOT_REPEAT);
 
@@ -78,8 +107,10 @@ static void take_start(struct model *model, struct lane *lane, const struct trac
 	EMIT(model->trace, poll_begin, &lane->poll);
 }
 
-static void take_end(struct model *model, struct lane *lane, const struct trace_event *event)
+void lanes_take_end(struct model *model, const struct trace_event *event)
 {
+	struct lane *lane = lane_of(model, event);
+
 	if (!lane->polling || event->time_ns < lane->poll.start_ns)
 		return;
 	if (event_number(event, SLOT_OPEN)) {
@@ -109,9 +140,9 @@ static bool change_hands(struct model *model, struct lane *lane, const struct tr
 	return former != 0;
 }
 
-static void take_park_or_unpark(struct model *model, struct lane *lane,
-				const struct trace_event *event)
+void lanes_take_park_or_unpark(struct model *model, const struct trace_event *event)
 {
+	struct lane *lane = lane_of(model, event);
 	bool parks = event->type->kind == EVENT_PARK;
 	enum lane_state state = parks ? LANE_PARKED : LANE_ACTIVE;
 	bool new_thread = change_hands(model, lane, event);
@@ -138,32 +169,6 @@ static void take_park_or_unpark(struct model *model, struct lane *lane,
 	lane->since_ns = event->time_ns;
 	lane->since_cpu_ns = cpu_ns;
 	lane->has_cpu = event_has(event, SLOT_CPU_TIME) && !event_has(event, SLOT_REPEAT);
-}
-
-void lanes_take(struct model *model, const struct trace_event *event)
-{
-	const struct segment *segment = event->segment;
-	uint64_t id = event_worker(event);
-	struct lane *lane = lane_find(model, id);
-
-	if (!lane || !lane->seen) {
-		lane = lane_get(model, id);
-		lane->seen = true;
-		lane->worker.index = model->trace->worker_count++;
-	}
-	/* Without sequence numbers, there is no telling what the cut took from this lane. */
-	if (lane->damaged_segment && lane->damaged_segment != segment->serial) {
-		abandon_poll(model, lane, 0);
-		lane->state = LANE_UNKNOWN;
-	}
-	lane->damaged_segment = segment->damaged && !lane->has_ring ? segment->serial : 0;
-
-	if (event->type->kind == EVENT_POLL_START)
-		take_start(model, lane, event);
-	else if (event->type->kind == EVENT_POLL_END)
-		take_end(model, lane, event);
-	else
-		take_park_or_unpark(model, lane, event);
 }
 
 void lanes_take_thread(struct model *model, const struct trace_event *event, bool only_if_new)

@@ -6,22 +6,29 @@
 
 const char hash_seed;
 
+static uint64_t fold(uint64_t a, uint64_t b)
+{
+	__uint128_t product = (__uint128_t)a * b;
+
+	return (uint64_t)(product >> 64) ^ (uint64_t)product;
+}
+
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size)
 {
 	const char *at = bytes;
 	uint64_t word;
 
 	hash = hash_mix(hash, size);
-	/* Four chains at once, since each step waits for a multiplication. */
-	if (size >= 8 * sizeof(word)) {
-		uint64_t lanes[4] = {hash, hash + 1, hash + 2, hash + 3};
-		for (; size >= sizeof(lanes); size -= sizeof(lanes))
-			for (size_t i = 0; i < 4; i++, at += sizeof(word)) {
-				memcpy(&word, at, sizeof(word));
-				lanes[i] = hash_mix(lanes[i], word);
-			}
-		for (size_t i = 0; i < 4; i++)
-			hash = hash_mix(hash, lanes[i]);
+	/* Two chains at once, since each step waits for a multiplication. */
+	uint64_t words[4];
+	if (size >= sizeof(words)) {
+		uint64_t secret = hash_mix(hash, 1), left = hash, right = hash_mix(hash, 2);
+		for (; size >= sizeof(words); at += sizeof(words), size -= sizeof(words)) {
+			memcpy(words, at, sizeof(words));
+			left = fold(words[0] ^ secret, words[1] ^ left);
+			right = fold(words[2] ^ secret, words[3] ^ right);
+		}
+		hash = hash_mix(hash_mix(0, left), right);
 	}
 	for (; size >= sizeof(word); at += sizeof(word), size -= sizeof(word)) {
 		memcpy(&word, at, sizeof(word));
@@ -51,7 +58,7 @@ static void grow(struct map *map, size_t value_bytes)
 		.stride = sizeof(struct map_slot) + (value_bytes + 7) / 8 * 8,
 	};
 
-	bigger.slots = mem_zeroed(bigger.mask + 1, bigger.stride);
+	bigger.slots = mem_table(bigger.mask + 1, bigger.stride);
 	for (size_t i = 0; map->slots && i <= map->mask; i++)
 		if (slot_at(map, i)->used)
 			memcpy(map_probe(&bigger, slot_at(map, i)->key), slot_at(map, i),

@@ -9,6 +9,11 @@
 #include <unistd.h>
 
 #define HUGE_PAGE_BYTES (2UL << 20)
+#define LEAST_POPULATED_BYTES (32U << 10)
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 static _Thread_local jmp_buf *innermost;
 
@@ -43,6 +48,13 @@ void *mem_zeroed(size_t count, size_t each)
 	return block;
 }
 
+static void advise(char *block, size_t bytes, int advice)
+{
+	size_t lead = (uintptr_t)block % (size_t)sysconf(_SC_PAGESIZE);
+
+	madvise(block - lead, bytes + lead, advice);
+}
+
 /* Faults on small pages would otherwise be a quarter of the time to read a trace. */
 static void *resize_huge(void *block, size_t bytes)
 {
@@ -57,8 +69,7 @@ static void *resize_huge(void *block, size_t bytes)
 	}
 	if (!resized)
 		mem_exhausted();
-	size_t lead = (uintptr_t)resized % (size_t)sysconf(_SC_PAGESIZE);
-	madvise(resized - lead, bytes + lead, MADV_HUGEPAGE);
+	advise(resized, bytes, MADV_HUGEPAGE);
 	if (block && held < HUGE_PAGE_BYTES) {
 		memcpy(resized, block, held);
 		free(block);
@@ -78,6 +89,17 @@ void *mem_resize(void *block, size_t count, size_t each)
 	if (!resized)
 		mem_exhausted();
 	return resized;
+}
+
+void *mem_table(size_t count, size_t each)
+{
+	char *table = mem_resize(NULL, count, each);
+	size_t bytes = count * each;
+
+	/* One call maps pages in half the time of their faults. Linux before 5.14 declines. */
+	if (bytes >= LEAST_POPULATED_BYTES)
+		advise(table, bytes, MADV_POPULATE_WRITE);
+	return memset(table, 0, bytes);
 }
 
 void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t each)

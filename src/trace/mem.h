@@ -15,6 +15,8 @@ bool mem_guard(void (*work)(void *), void *argument);
 _Noreturn void mem_exhausted(void);
 
 void *mem_zeroed(size_t count, size_t each) __attribute__((returns_nonnull));
+/* Zeros that will all be used, so their pages are mapped now. Reading first would fault twice. */
+void *mem_table(size_t count, size_t each) __attribute__((returns_nonnull));
 void *mem_resize(void *block, size_t count, size_t each) __attribute__((returns_nonnull));
 
 /* A growable array. All zeros is empty; free(vec.items) ends it. */

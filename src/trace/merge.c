@@ -124,6 +124,7 @@ static inline struct merged *take_streak(struct run *run, uint64_t limit_ns, str
 			__builtin_prefetch(bytes +
 					   (record[LOOK_AHEAD].place >> RECORD_OFFSET_SHIFT));
 		}
+		feed_claim_ahead(into);
 		*into++ =
 			(struct merged){*record, segment, types[record->place & RECORD_TYPE_MASK]};
 	} while (++record < end && record->time_ns < limit_ns && into < full);

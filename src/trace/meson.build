@@ -1,3 +1,6 @@
+# Without it, a prefetch for writing only fetches for reading.
+prefetch_args = host_machine.cpu_family() == 'x86_64' ? ['-mprfchw'] : []
+
 trace_lib = static_library(
   'trace',
   'ahead.c',
@@ -35,7 +38,7 @@ trace_lib = static_library(
   '../dial9/encode.c',
   include_directories: src_inc,
   # These loops are most of every command's time.
-  c_args: get_option('optimization') == '2' ? ['-O3'] : [],
+  c_args: [get_option('optimization') == '2' ? ['-O3'] : [], prefetch_args],
   dependencies: [zlib_dep, threads_dep],
   gnu_symbol_visibility: 'hidden',
 )

@@ -1,46 +1,26 @@
 /* Sends each event, and each gap, to the part of the model that it concerns. */
 #include "reader.h"
 
-void model_take(struct model *model, const struct trace_event *event)
+static void take_thread(struct model *model, const struct trace_event *event)
 {
-	switch (event->type->kind) {
-	case EVENT_POLL_START:
-	case EVENT_POLL_END:
-	case EVENT_PARK:
-	case EVENT_UNPARK:
-		lanes_take(model, event);
-		break;
-	case EVENT_WAKE:
-		tasks_take_wake(model, event);
-		break;
-	case EVENT_SPAWN:
-		tasks_take_spawn(model, event);
-		break;
-	case EVENT_TERMINATE:
-		tasks_take_terminate(model, event);
-		break;
-	case EVENT_SPAN_ENTER:
-		spans_take_enter(model, event);
-		break;
-	case EVENT_SPAN_EXIT:
-		spans_take_exit(model, event);
-		break;
-	case EVENT_SPAN_CLOSE:
-		spans_take_close(model, event);
-		break;
-	case EVENT_WHOLE_SPAN:
-		spans_take_whole(model, event);
-		break;
-	case EVENT_SAMPLE:
-		lanes_take_sample(model, event);
-		break;
-	case EVENT_THREAD:
-		lanes_take_thread(model, event, false);
-		break;
-	default:
-		break;
-	}
+	lanes_take_thread(model, event, false);
 }
+
+const model_taker model_takers[EVENT_KINDS] = {
+	[EVENT_POLL_START] = lanes_take_start,
+	[EVENT_POLL_END] = lanes_take_end,
+	[EVENT_PARK] = lanes_take_park_or_unpark,
+	[EVENT_UNPARK] = lanes_take_park_or_unpark,
+	[EVENT_WAKE] = tasks_take_wake,
+	[EVENT_SPAWN] = tasks_take_spawn,
+	[EVENT_TERMINATE] = tasks_take_terminate,
+	[EVENT_SPAN_ENTER] = spans_take_enter,
+	[EVENT_SPAN_EXIT] = spans_take_exit,
+	[EVENT_SPAN_CLOSE] = spans_take_close,
+	[EVENT_WHOLE_SPAN] = spans_take_whole,
+	[EVENT_SAMPLE] = lanes_take_sample,
+	[EVENT_THREAD] = take_thread,
+};
 
 static int gap_order(const void *left, const void *right)
 {

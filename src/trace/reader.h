@@ -167,13 +167,21 @@ struct merged {
 
 #define BATCH_EVENTS 512
 #define BATCH_FIELDS 8 /* an event that needs more is left to the reading thread */
+#define BATCH_CLAIM_BYTES 1024
 
 struct batch {
 	size_t count;
 	bool decoded; /* `values` has each event's slot fields, one event after another */
 	struct merged events[BATCH_EVENTS];
-	struct d9_value values[(BATCH_EVENTS + 1) * BATCH_FIELDS];
+	struct d9_value values[BATCH_EVENTS * BATCH_FIELDS];
+	char past_end[BATCH_CLAIM_BYTES + CACHE_LINE_BYTES];
 };
+
+/* The reading thread's CPU still holds a batch's lines, so ask for them well before a store. */
+static inline void feed_claim_ahead(const void *at)
+{
+	__builtin_prefetch((const char *)at + BATCH_CLAIM_BYTES, 1);
+}
 
 #define DEAD_TASKS 1024
 
@@ -276,7 +284,7 @@ static inline struct trace_event record_read(struct segment *segment, const stru
 
 	d9_read(&segment->decoder, &wire, type->slot_fields, values);
 	return (struct trace_event){segment->process, type,   record->time_ns, segment,
-				    wire.offset,      values, record};
+				    wire.offset,      values, values,          record};
 }
 
 /* event_types.c, event.c */
@@ -377,7 +385,8 @@ void deliver_until(struct model *model, uint64_t until_ns);
 void deliver_tallies(const struct segment *segment);
 
 /* model.c */
-void model_take(struct model *model, const struct trace_event *event);
+typedef void (*model_taker)(struct model *model, const struct trace_event *event);
+extern const model_taker model_takers[EVENT_KINDS]; /* NULL for a kind that it has no use for */
 void model_sort_gaps(struct model *model);
 void model_apply_gaps(struct model *model, uint64_t before_ns);
 void model_finish(struct model *model);
@@ -385,7 +394,9 @@ void model_free(struct model *model);
 
 /* lanes.c */
 struct lane *lane_get(struct model *model, uint64_t id);
-void lanes_take(struct model *model, const struct trace_event *event);
+void lanes_take_start(struct model *model, const struct trace_event *event);
+void lanes_take_end(struct model *model, const struct trace_event *event);
+void lanes_take_park_or_unpark(struct model *model, const struct trace_event *event);
 void lanes_take_sample(struct model *model, const struct trace_event *event);
 void lanes_take_thread(struct model *model, const struct trace_event *event, bool only_if_new);
 void lanes_apply_gap(struct model *model, const struct gap *gap);

@@ -120,7 +120,7 @@ bool remote_read(struct trace *trace, struct file *file, size_t head_bytes, stru
 		return false;
 	}
 	int fd = fetch(trace, file, bytes, input);
-	bool usable = fd >= 0 && input_read_fd(input, fd, head_bytes, max_bytes);
+	bool usable = fd >= 0 && input_read_fd(input, fd, head_bytes, max_bytes, NULL);
 	if (fd < 0 || bytes == file->object.bytes || input->partial)
 		return usable;
 	/* What went wrong may be only that the head ended. */

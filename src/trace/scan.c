@@ -267,8 +267,10 @@ static bool scan_split(struct segment *segment)
 	if (wanted < 2)
 		return false;
 	struct split split = {segment, mem_zeroed(wanted - 1, sizeof(*split.parts))};
+	size_t share = size / wanted;
 	while (split.count + 1 < wanted) {
-		from = trace_max(from + 1, size / wanted * (split.count + 1));
+		/* The first part is the shortest, since its thread must also join them. */
+		from = trace_max(from + 1, share * (split.count + 1) - share / 8);
 		const uint8_t *header =
 			memmem(bytes + from, size - from, D9_HEADER, D9_HEADER_BYTES);
 		if (!header)

@@ -9,7 +9,7 @@ static bool matches(const struct model *model, const struct trace_event *event)
 }
 
 /* If records were lost where the span was last seen, its open enter has no sure exit. */
-static void mind_gaps(const struct model *model, struct trace_span *span)
+static inline void mind_gaps(const struct model *model, struct trace_span *span)
 {
 	const struct lane *lane = lane_find(model, span->worker);
 	uint64_t gap_until_ns = trace_max(model->every_gap_until_ns, lane ? lane->gap_until_ns : 0);

@@ -93,6 +93,12 @@ def test_no_thread_can_be_started(directory, tmp_path, large):
         assert answer(path, 4, *sandbox) == answer(path, 1)
 
 
+def test_a_filter_that_kills_for_moving_a_thread(tmp_path, large):
+    sandbox = [BUILD / "test/programs/sandbox", "kill", "sched_setaffinity"]
+    (tmp_path / "t").write_bytes(large)
+    assert answer(tmp_path / "t", 2, *sandbox) == answer(tmp_path / "t", 1)
+
+
 def test_a_real_trace():
     path = shared("dial9-traces/2026-03-28_038076c_multiheader-wallmeta.bin.gz")
     assert answer(path, 4) == answer(path, 1)

@@ -20,6 +20,7 @@ static const struct {
 	{"close_range", SYS_close_range},
 	{"clone", SYS_clone},
 	{"clone3", SYS_clone3},
+	{"sched_setaffinity", SYS_sched_setaffinity},
 };
 
 #define CALLS (sizeof(calls) / sizeof(*calls))

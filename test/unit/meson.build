@@ -27,6 +27,7 @@ if with_tools
   unit_tests += {
     'library': [xtc_tail_trace_dep, declare_dependency(sources: '../../src/dial9/encode.c')],
   }
+  unit_tests += {'histogram': [trace_dep, declare_dependency(sources: '../../src/analysis/histogram.c')]}
   unit_tests += {'salvage': salvage_dep}
   cli_text_dep = declare_dependency(sources: '../../tools/cli/text.c')
   unit_tests += {'parcel': [ship_dep, cli_text_dep], 'store': [store_dep, cli_text_dep]}
