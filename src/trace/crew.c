@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/prctl.h>
+#include <stdio.h>
 
 #include "trace.h"
 
@@ -110,6 +110,21 @@ static void *serve(void *argument)
 	return NULL;
 }
 
+/* From procfs, since a filter might kill for asking with prctl(). True if there is no telling. */
+static bool may_be_filtered(void)
+{
+	FILE *status = fopen("/proc/thread-self/status", "re");
+	bool filtered = true;
+	char line[128];
+
+	if (!status)
+		return true;
+	while (filtered && fgets(line, sizeof(line), status))
+		filtered = strcmp(line, "Seccomp:\t0\n") != 0;
+	fclose(status);
+	return filtered;
+}
+
 /*
  * A new thread often starts on its parent's CPU, and the two share it for milliseconds. This moves
  * it once and leaves it free. A seccomp filter might kill for the call, so under one it stays.
@@ -117,10 +132,9 @@ static void *serve(void *argument)
 static void move_away(pthread_t thread)
 {
 	cpu_set_t allowed, others;
-	int here = sched_getcpu();
+	int here = may_be_filtered() ? -1 : sched_getcpu();
 
-	if (here < 0 || prctl(PR_GET_SECCOMP) != 0 ||
-	    sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+	if (here < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
 		return;
 	others = allowed;
 	CPU_CLR(here, &others);

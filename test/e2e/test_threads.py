@@ -94,7 +94,9 @@ def test_no_thread_can_be_started(directory, tmp_path, large):
 
 
 def test_a_filter_that_kills_for_moving_a_thread(tmp_path, large):
-    sandbox = [BUILD / "test/programs/sandbox", "kill", "sched_setaffinity"]
+    # LeakSanitizer calls prctl().
+    sandbox = ["env", "ASAN_OPTIONS=detect_leaks=0", BUILD / "test/programs/sandbox", "kill",
+               "sched_setaffinity,getcpu,prctl"]
     (tmp_path / "t").write_bytes(large)
     assert answer(tmp_path / "t", 2, *sandbox) == answer(tmp_path / "t", 1)
 

@@ -21,6 +21,8 @@ static const struct {
 	{"clone", SYS_clone},
 	{"clone3", SYS_clone3},
 	{"sched_setaffinity", SYS_sched_setaffinity},
+	{"getcpu", SYS_getcpu},
+	{"prctl", SYS_prctl},
 };
 
 #define CALLS (sizeof(calls) / sizeof(*calls))
