@@ -30,7 +30,7 @@ const struct d9_value *event_field(const struct trace_event *event, const char *
 			return &event->values[i];
 		}
 	}
-	return &event->values[EVENT_NO_FIELD];
+	return &event_absent;
 }
 
 uint64_t event_field_number(const struct trace_event *event, const char *name)

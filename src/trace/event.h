@@ -94,7 +94,7 @@ enum event_slot {
 	EVENT_SLOTS,
 };
 
-/* No schema has a field with this index, so the value there is always absent. */
+/* No schema has a field with this index. */
 #define EVENT_NO_FIELD UINT16_MAX
 
 struct event_type {
@@ -120,13 +120,15 @@ struct trace_event {
 	const struct record *record;
 };
 
+/* Stands for any field that an event lacks. */
+static const struct d9_value event_absent = {.type = D9_ABSENT};
+
 static inline const struct d9_value *event_slot(const struct trace_event *event,
 						enum event_slot slot)
 {
-	static const struct d9_value absent;
 	size_t field = event->type->slots[slot];
 
-	return field == EVENT_NO_FIELD ? &absent : &event->slot_values[field];
+	return field == EVENT_NO_FIELD ? &event_absent : &event->slot_values[field];
 }
 
 static inline bool event_has(const struct trace_event *event, enum event_slot slot)

@@ -204,7 +204,7 @@ static void read_guarded(void *argument)
 	trace->crew = crew_new(trace->options.threads);
 	if (!trace->values) {
 		trace->no_text = intern(&trace->strings, "", 0);
-		trace->values = mem_zeroed(EVENT_NO_FIELD + 1, sizeof(*trace->values));
+		trace->values = mem_zeroed(EVENT_NO_FIELD, sizeof(*trace->values));
 		trace->listed = catalog_build(trace);
 		/* Any process may hold the first event, so look at the start of each. */
 		trace->rehearsing = true;
